@@ -1,0 +1,19 @@
+"""`run FOLDER` works on one attempt. `serve FOLDER` is the parent for fork isolation."""
+
+import os
+import sys
+from pathlib import Path
+
+from .protocol import AttemptFiles
+
+if __name__ == "__main__":
+    command, folder = sys.argv[1:]
+    if command == "serve":
+        from .fork_parent import serve
+
+        serve(AttemptFiles(Path(folder)))
+    else:
+        from .supervisor import supervise
+
+        supervise(AttemptFiles(Path(folder)))
+    os._exit(0)

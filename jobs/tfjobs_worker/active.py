@@ -1,0 +1,21 @@
+"""The trial that this process works on, if any."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .protocol import Request
+    from .recorder import Recorder
+    from .resume.session import Session
+
+
+@dataclass(frozen=True)
+class Trial:
+    request: Request
+    recorder: Recorder
+    session: Session
+
+
+trial: Trial | None = None

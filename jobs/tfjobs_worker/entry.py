@@ -1,0 +1,73 @@
+"""Running what `run` names, the way `python script.py` or `python -m module` would."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .protocol import Request
+from .values import Values
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_worker_main = sys.modules["__main__"]  # held, so that replacing it does not tear it down
+
+
+def run_entry(request: Request, values: Values) -> Any:
+    script = Path(request.work_dir, request.target) if request.target.endswith(".py") else None
+    # Python resolved these at start-up, when the working folder was not yet the current one.
+    search_path = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(":") if p]
+    sys.path[:0] = [str(script.parent) if script else request.work_dir, *search_path]
+    sys.argv = [request.target]
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    if request.function is None:
+        return _run_script(script, main) if script else _run_module(request.target, main)
+    module = _import_script(script) if script else importlib.import_module(request.target)
+    return _call(getattr(module, request.function), values)
+
+
+def _run_script(script: Path, main: ModuleType) -> None:
+    main.__file__ = str(script)
+    main.__loader__ = SourceFileLoader("__main__", str(script))
+    exec(compile(script.read_bytes(), str(script), "exec", dont_inherit=True), vars(main))
+
+
+def _run_module(name: str, main: ModuleType) -> None:
+    spec: Any = importlib.util.find_spec(name)
+    if spec is not None and spec.submodule_search_locations is not None:
+        name += ".__main__"
+        spec = importlib.util.find_spec(name)
+    if spec is None:
+        raise ModuleNotFoundError(f"No module named {name!r}")
+    main.__file__ = sys.argv[0] = spec.origin
+    main.__spec__, main.__loader__, main.__package__ = spec, spec.loader, spec.parent
+    exec(spec.loader.get_code(name), vars(main))
+
+
+def _import_script(script: Path) -> ModuleType:
+    spec: Any = importlib.util.spec_from_file_location(script.stem, script)
+    module = sys.modules[script.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _call(function: Any, values: Values) -> Any:
+    click = sys.modules.get("click")
+    if click is not None and isinstance(function, click.Command):
+        return function.main(args=[], standalone_mode=False)
+    parameters = inspect.signature(function).parameters.values()
+    named = {
+        p.name: found[1]
+        for p in parameters
+        if p.kind in _BY_NAME and (found := values.take([p.name]))
+    }
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        named.update(values.take_the_rest())
+    values.require_all_claimed()
+    return function(**named)

@@ -1,0 +1,80 @@
+"""Making sense of an exception from user code."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from .protocol import Ending
+from .values import UnusedValueError
+
+_WORKER = str(Path(__file__).parent)
+_LONGEST_LINE = 1000
+_ABOUT_A_PATH = re.compile(
+    r"no such file|not found|not exist|unable to|could not find|no files", re.IGNORECASE
+)
+
+
+def classify(error: BaseException, *, on_gpu: bool) -> Ending:
+    if isinstance(error, UnusedValueError):
+        return "unused_value"
+    if isinstance(error, MemoryError):
+        return "out_of_memory"
+    if type(error).__name__ == "ResourceExhaustedError" and "No space left" not in str(error):
+        on_host = "allocator cpu" in str(error) or "allocator mklcpu" in str(error)
+        return "gpu_out_of_memory" if on_gpu and not on_host else "out_of_memory"
+    return "error"
+
+
+def exit_code(error: BaseException) -> int:
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return error.code or 0
+    return 1
+
+
+def last_line(error: BaseException) -> str:
+    """The line that names the exception. Keras appends long explanations, which the log keeps."""
+    if isinstance(error, UnusedValueError):
+        return str(error)
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    message = " ".join(lines)[:_LONGEST_LINE]
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def print_traceback(error: BaseException) -> None:
+    """As Python would, less the worker's frames."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if not frame.filename.startswith(_WORKER)]
+    if frames or isinstance(error, UnusedValueError):
+        report.stack = traceback.StackSummary.from_list(frames)
+    print("".join(report.format()), end="", file=sys.stderr)
+
+
+def missing_paths(error: BaseException) -> list[str]:
+    """What the error names and the trial lacks. The host looks for each at the user's desk."""
+
+    def is_missing(path: str) -> bool:
+        with suppress(OSError):
+            return not os.path.exists(path) or not os.listdir(path)  # an ignored folder is empty
+        return False
+
+    return list(filter(is_missing, _paths_named(error)))
+
+
+def _paths_named(error: BaseException) -> list[str]:
+    if isinstance(error, OSError) and isinstance(error.filename, str):
+        return [error.filename]
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        stem = error.name.replace(".", "/")
+        return [f"{stem}.py", stem]
+    text = str(error)
+    if not _ABOUT_A_PATH.search(text):
+        return []
+    quoted = re.findall(r"""['"]([^'"\n]+)['"]""", text)
+    bare = [word.rstrip(".") for word in re.findall(r"[\w.~/-]*[./][\w/-][\w./-]*", text)]
+    return [*quoted, *bare, *re.findall(r"directory (\S+)", text)][:20]

@@ -1,0 +1,82 @@
+"""The parent for fork isolation: imports TensorFlow once, then forks a supervisor per attempt.
+
+It must never run a TensorFlow operation, since a child of an initialised runtime hangs. Work
+arrives as files in its folder, which crosses any kind of mount and outlives the launcher.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import signal
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from . import processes
+from .frameworks import take_turns_downloading
+from .protocol import QUEUE_SUFFIX, AttemptFiles, write_atomically
+from .supervisor import supervise
+
+_POLL_S = 0.005
+_IDLE_EXIT_S = 30.0  # no launcher has been heard from, so do not linger
+_PRELOADED = (
+    "tensorflow",
+    "keras",
+    "pyarrow.parquet",
+    "pandas",
+    "tfjobs_worker.remedies",
+    "tfjobs_worker.resume.calls",
+)
+
+
+def serve(files: AttemptFiles) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # as PID 1 it would be ignored
+    take_turns_downloading()
+    for name in _PRELOADED:
+        with suppress(ImportError):  # the trial that needs it will say so
+            importlib.import_module(name)
+    gc.freeze()  # or each child's collections would copy every page of ours
+    processes.adopt_orphans()
+    running: dict[int, AttemptFiles] = {}
+    last_busy = time.monotonic()
+    while time.monotonic() - last_busy < _IDLE_EXIT_S:
+        for name in sorted(n for n in os.listdir(files.folder) if n.endswith(QUEUE_SUFFIX)):
+            ticket = files.folder / name
+            attempt = AttemptFiles(Path(os.fsdecode(ticket.read_bytes())))
+            ticket.unlink()
+            running[_fork_supervisor(attempt)] = attempt
+        if running:
+            last_busy = time.monotonic()
+            _reap(running)
+        time.sleep(_POLL_S)
+
+
+def _fork_supervisor(attempt: AttemptFiles) -> int:
+    pid = os.fork()
+    if pid == 0:
+        try:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.setpgid(0, 0)
+            processes.die_with_parent()
+            supervise(attempt)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    return pid
+
+
+def _reap(running: dict[int, AttemptFiles]) -> None:
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            pid, status = ended
+            if pid in running:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)  # what a killed supervisor left behind
+                with suppress(FileNotFoundError):
+                    write_atomically(
+                        running.pop(pid).reaped, str(os.waitstatus_to_exitcode(status))
+                    )

@@ -1,0 +1,61 @@
+"""Setting up NumPy, TensorFlow and Keras as they are imported: seeds, devices and downloads."""
+
+from __future__ import annotations
+
+import fcntl
+import functools
+import os
+import random
+from pathlib import Path
+from typing import Any
+
+from . import gpus
+from .imports import after_import
+from .protocol import Request
+from .recorder import Recorder
+
+
+def seed_generators(seed: int) -> None:
+    """As `keras.utils.set_random_seed` does: Keras draws its own seeds from `random`."""
+    random.seed(seed)
+    after_import("numpy.random", lambda module: module.seed(seed))
+    after_import("tensorflow", lambda tf: tf.random.set_seed(seed))
+
+
+forks = {"so_far": 0}  # part of the random state, since each child's seed depends on it
+
+
+def seed_forked_children(seed: int) -> None:
+    # Python reseeds each forked child from the clock, so a model built in one would never repeat.
+    os.register_at_fork(
+        before=lambda: forks.update(so_far=forks["so_far"] + 1),
+        after_in_child=lambda: random.seed(f"{seed}/{forks['so_far']}"),
+    )
+
+
+def prepare_tensorflow(request: Request, recorder: Recorder) -> None:
+    def prepare(tf: Any) -> None:
+        recorder.fact(tensorflow_version=tf.__version__)
+        gpus.claim(tf, request)
+
+    after_import("tensorflow", prepare)
+
+
+def take_turns_downloading() -> None:
+    """Trials share Keras's cache, and `get_file` is not safe to run twice at once."""
+
+    def guard(module: Any) -> None:
+        get_file = module.get_file
+
+        @functools.wraps(get_file)
+        def get_file_alone(*args: Any, **kwargs: Any) -> Any:
+            cache = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
+            cache.mkdir(parents=True, exist_ok=True)
+            with (cache / ".tfjobs-download.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                return get_file(*args, **kwargs)
+
+        module.get_file = get_file_alone
+
+    after_import("keras.src.utils.file_utils", guard)
+    after_import("tf_keras.src.utils.data_utils", guard)

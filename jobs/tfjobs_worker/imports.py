@@ -1,0 +1,119 @@
+"""Acting on a module when user code imports it.
+
+The worker imports no framework itself, so a script's own settings, such as
+`os.environ["TF_USE_LEGACY_KERAS"]`, still come first.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import random
+import sys
+import time
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .shutdown import remember_open_files
+
+Hook = Callable[[Any], None]
+FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
+import_seconds: list[float] = []
+_hooks: dict[str, list[Hook]] = {name: [] for name in FRAMEWORKS}
+
+
+def after_import(name: str, hook: Hook) -> None:
+    if name in sys.modules:
+        hook(sys.modules[name])
+        return
+    _hooks.setdefault(name, []).append(hook)
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+
+
+def forbid_import(forbidden: str) -> None:
+    class Refusal:
+        @staticmethod
+        def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> None:
+            if name == forbidden:
+                raise ModuleNotFoundError(name=name)
+
+    sys.meta_path.insert(0, Refusal)
+
+
+@contextmanager
+def _importing_a_framework() -> Iterator[None]:
+    """Leaves the random sequence where it was, and spares work that has no effect."""
+    state, began = random.getstate(), time.monotonic()
+    with ExitStack() as stack:
+        stack.callback(random.setstate, state)
+        if gc.isenabled():  # and so the outermost: TensorFlow and Keras import each other
+            stack.callback(lambda: import_seconds.append(time.monotonic() - began))
+            for saving in (_no_collections, _shared_forward_references):
+                stack.enter_context(saving())
+        yield
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    remember_open_files()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
+def _shared_forward_references() -> Iterator[None]:
+    """TensorFlow's ops name a few dtypes 18,000 times, and Python before 3.12 compiles each."""
+    check = getattr(typing, "_type_check", None)
+    if check is None:
+        yield
+        return
+    remembered = functools.cache(check)
+
+    def check_once(hint: Any, *args: Any, **kwargs: Any) -> Any:
+        is_a_dtype = type(hint) is str and hint.startswith("_atypes.")
+        return (remembered if is_a_dtype else check)(hint, *args, **kwargs)
+
+    vars(typing)["_type_check"] = check_once
+    try:
+        yield
+    finally:
+        vars(typing)["_type_check"] = check
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if name not in _hooks:
+            return None
+        for finder in sys.meta_path:
+            if finder is not _Finder and (spec := finder.find_spec(name, path, target)):
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = self._spec.name
+        self._spec.loader = module.__loader__ = self._loader
+        with _importing_a_framework() if name in FRAMEWORKS else nullcontext():
+            self._loader.exec_module(module)
+        for hook in _hooks.pop(name, []):
+            hook(sys.modules[name])

@@ -1,0 +1,70 @@
+"""An attempt's log: capped in size, and free of the values passed in from the host."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from .protocol import MIB, partial_name
+
+SHORTEST_SECRET = 6  # hiding "1" or "true" would wreck a log and protect nothing
+_HIDDEN = "[hidden]"
+
+
+def secrets_in_environment(names: Iterable[str]) -> list[str]:
+    values = {os.environ.get(name, "") for name in names}
+    return sorted((v for v in values if len(v) >= SHORTEST_SECRET), key=len, reverse=True)
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, _HIDDEN)
+    return text
+
+
+class LogFile:
+    """Keeps the first `keep` bytes, and between one and two times `keep` of the last."""
+
+    def __init__(self, path: Path, secrets: Iterable[str] = (), keep: int = 2 * MIB) -> None:
+        self._path = path
+        self._secrets = [os.fsencode(secret) for secret in secrets]
+        self._keep = keep
+        self._held = b""
+        self._written = 0
+        self._file = path.open("ab", buffering=0)
+
+    def write(self, chunk: bytes) -> None:
+        text = self._held + chunk
+        for secret in self._secrets:
+            text = text.replace(secret, _HIDDEN.encode())
+        cut = len(text) - self._unfinished_secret(text)
+        self._held = text[cut:]
+        self._append(text[:cut])
+
+    def close(self) -> None:
+        self._append(self._held)
+        self._file.close()
+
+    def _unfinished_secret(self, text: bytes) -> int:
+        """How many of the last bytes could be the start of a secret."""
+        lengths = (n for s in self._secrets for n in range(1, len(s)) if text.endswith(s[:n]))
+        return max(lengths, default=0)
+
+    def _append(self, text: bytes) -> None:
+        # On a full disk the pipe must still be drained, or the trial would hang.
+        with suppress(OSError):
+            self._file.write(text)
+            self._written += len(text)
+            if self._file.tell() > 3 * self._keep:
+                self._drop_the_middle()
+
+    def _drop_the_middle(self) -> None:
+        content = self._path.read_bytes()
+        notice = f"\n[tfjobs: {self._written - 2 * self._keep:,} bytes left out]\n".encode()
+        partial = partial_name(self._path)
+        partial.write_bytes(content[: self._keep] + notice + content[-self._keep :])
+        partial.replace(self._path)
+        self._file.close()
+        self._file = self._path.open("ab", buffering=0)

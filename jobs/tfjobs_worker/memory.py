@@ -1,0 +1,99 @@
+"""Measuring memory: resident, less what is backed by files and so can be reclaimed."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_OOM_COUNTERS = ("/sys/fs/cgroup{}/memory.events", "/sys/fs/cgroup/memory{}/memory.oom_control")
+
+
+def _kib_fields(path: str, *names: str) -> int | None:
+    with open(path) as file:
+        found = re.findall(rf"^(?:{'|'.join(names)}):\s+(\d+) kB", file.read(), re.MULTILINE)
+    return sum(map(int, found)) * 1024 if found else None
+
+
+def process_memory(pid: int) -> int:
+    with suppress(OSError, psutil.Error):
+        if sys.platform == "linux":
+            return _kib_fields(f"/proc/{pid}/status", "RssAnon", "RssShmem") or 0
+        return int(psutil.Process(pid).memory_info().rss)  # macOS shows finer figures only to root
+    return 0
+
+
+def _proportional_memory(pid: int) -> int:
+    with suppress(OSError):
+        share = _kib_fields(f"/proc/{pid}/smaps_rollup", "Pss_Anon", "Pss_Shmem")
+        if share is not None:
+            return share
+    return process_memory(pid)
+
+
+def tree_memory(pids: Sequence[int]) -> int:
+    """Pages that forked workers share count once."""
+    largest = max(map(process_memory, pids), default=0)
+    if len(pids) < 2:
+        return largest
+    return max(largest, sum(map(_proportional_memory, pids)))
+
+
+def slurm_cgroup() -> str | None:
+    """That of this job's step, if the cluster confines jobs."""
+    with suppress(OSError):
+        listed = Path("/proc/self/cgroup").read_text()
+        if found := re.search(r"^(?:0:|\d+:memory):(/.*slurm.*/step_.*)", listed, re.MULTILINE):
+            return found[1]
+    return None
+
+
+def oom_kills(cgroup: str) -> int:
+    """How many of its processes the kernel has killed for want of memory."""
+    for pattern in _OOM_COUNTERS:
+        with suppress(OSError):
+            counters = Path(pattern.format(cgroup)).read_text()
+            if found := re.search(r"^oom_kill (\d+)", counters, re.MULTILINE):
+                return int(found[1])
+    return 0
+
+
+def loaded_allocator() -> str:
+    # A preload that fails only warns, so the variable proves nothing.
+    if sys.platform != "linux":
+        return "system"
+    maps = Path("/proc/self/maps").read_text(errors="replace")
+    for name in ("tcmalloc", "jemalloc"):
+        if f"/lib{name}" in maps:
+            return name
+    return "musl" if "ld-musl" in maps else "glibc"
+
+
+class Gauges:
+    """A few numbers that a supervisor and the trial it forks can both read and write."""
+
+    EPOCH, EPOCHS, RECENT_PEAK, IN_CHILDREN, STARTED_AT = range(5)
+
+    def __init__(self) -> None:
+        self._cells = memoryview(mmap.mmap(-1, 5 * 8)).cast("d")
+        self[self.EPOCH] = self[self.EPOCHS] = -1
+
+    def __getitem__(self, index: int) -> float:
+        return self._cells[index]
+
+    def __setitem__(self, index: int, value: float) -> None:
+        self._cells[index] = value
+
+    def memory_now(self) -> int:
+        """For the trial's main process: its own to the instant, and its children's as last seen."""
+        return process_memory(os.getpid()) + int(self[self.IN_CHILDREN])
+
+    def position(self) -> dict[str, int | None]:
+        epoch, epochs = int(self[self.EPOCH]), int(self[self.EPOCHS])
+        return {"epoch": epoch if epoch >= 0 else None, "epochs": epochs if epochs >= 0 else None}

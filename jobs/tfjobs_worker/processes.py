@@ -1,0 +1,49 @@
+"""Keeping hold of a process tree, so that none of it outlives its attempt."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def adopt_orphans() -> None:
+    """Descendants that detach themselves stay in this process's tree."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def be_first_to_go() -> None:
+    """When memory runs out the kernel takes this process, not the supervisor or the user's."""
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+
+
+def descendants() -> list[int]:
+    return [child.pid for child in psutil.Process().children(recursive=True)]
+
+
+def signal_descendants(number: int) -> None:
+    for pid in descendants():
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def kill_descendants() -> None:
+    """Returns once all are gone. Killing a process may hand its children over, hence the loop."""
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG) == (0, 0):
+                signal_descendants(signal.SIGKILL)
+                os.waitpid(-1, 0)

@@ -1,0 +1,149 @@
+"""Writing down what a trial computes, line by line, so that a kill loses nothing recorded."""
+
+from __future__ import annotations
+
+import json
+import numbers
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import gpus, processes
+from .memory import Gauges
+from .protocol import MIB, AttemptFiles, Ending, Event, Request
+from .pruning import Pruner
+from .shutdown import leave
+
+Scalar = bool | int | float | str
+_LARGEST_ARRAY = 1000  # beyond this it is an output, not a metric
+
+
+class Journal:
+    """A file of JSON lines that several processes may append to."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+
+    def append(self, event: Event) -> None:
+        self.append_lines(json.dumps(event).encode() + b"\n")
+
+    def append_lines(self, lines: bytes) -> None:
+        while lines:
+            lines = lines[os.write(self._descriptor, lines) :]
+
+    def append_sample(self, gauges: Gauges, used: int, **more: Any) -> None:
+        elapsed_s = time.time() - gauges[Gauges.STARTED_AT]
+        self.append({"elapsed_s": elapsed_s, "mib": used / MIB, **gauges.position(), **more})
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+
+def _valid_text(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()  # Parquet holds only valid UTF-8
+
+
+def scalars(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Scalar]]:
+    """Flattens dicts and short arrays: a per-class `f1` becomes `f1_0`, `f1_1` and so on."""
+    for key, value in values.items():
+        name = _valid_text(f"{prefix}{key}")
+        if hasattr(value, "numpy"):
+            value = value.numpy()
+        if hasattr(value, "tolist"):
+            if getattr(value, "size", 1) > _LARGEST_ARRAY:
+                continue
+            value = value.tolist()
+        if isinstance(value, bool | int | float):
+            yield name, value
+        elif isinstance(value, str):
+            yield name, _valid_text(value)
+        elif isinstance(value, numbers.Real):
+            yield name, float(value)
+        elif isinstance(value, Mapping):
+            yield from scalars(value, f"{name}_")
+        elif isinstance(value, list | tuple) and len(value) <= _LARGEST_ARRAY:
+            yield from scalars(dict(enumerate(value)), f"{name}_")
+
+
+class Recorder:
+    def __init__(
+        self, files: AttemptFiles, request: Request, gauges: Gauges, *, is_main: bool
+    ) -> None:
+        self._steps_left = request.step_limit
+        self._pruner = Pruner(request.pruning) if request.pruning else None
+        self._on_gpu = bool(request.gpus)
+        self.in_a_round = False
+        self.journal = Journal(files.journal)
+        self.gauges = gauges
+        self._samples = Journal(files.memory)
+        self._main_pid = os.getpid() if is_main else None
+
+    @property
+    def in_main_process(self) -> bool:
+        return os.getpid() == self._main_pid
+
+    def begin_call(self) -> str:
+        # Unique over processes and attempts, without drawing on a generator that user code uses.
+        call = os.urandom(6).hex()
+        self.journal.append({"kind": "call", "call": call})
+        return call
+
+    def record(self, kind: str, values: Mapping[str, Any], **place: Any) -> None:
+        event = {"kind": kind, **place, "time": time.time(), "values": dict(scalars(values))}
+        self.journal.append(event)
+        if self._pruner and self.in_main_process and self._pruner.is_hopeless_after(event):
+            print("tfjobs: pruned, since it is behind the best trials of the search")
+            self.end_at_once("cut_short")
+
+    def record_again(self, lines: bytes) -> None:
+        """What an earlier attempt recorded."""
+        self.journal.append_lines(lines)
+        if self._pruner:
+            for line in lines.splitlines():
+                self._pruner.is_hopeless_after(json.loads(line))
+
+    def log(self, values: Mapping[str, Any], epoch: Any = None) -> None:
+        for name, value in values.items():
+            if value is not None and next(scalars({name: value}), None) is None:
+                self.note(f"{name} was not recorded: it is not a number, text or a short array")
+        if epoch is not None:
+            epoch = int(epoch)
+            self.gauges[Gauges.EPOCH] = epoch
+        self.record("log", values, epoch=epoch)
+
+    def keep_epoch(self, call: str, epoch: int) -> None:
+        """The model left that fit with this epoch's weights, not the last one's."""
+        self.journal.append({"kind": "kept", "call": call, "epoch": epoch})
+
+    def mark(self, unit: str, series: str, seconds: float) -> None:
+        """Samples memory at the end of an epoch, a round or a fit: what leaks are measured on."""
+        if not self.in_main_process:
+            return
+        is_step = unit == ("round" if self.in_a_round else "epoch")
+        mark = {"unit": unit, "of": series, "seconds": seconds, "is_step": is_step}
+        self._samples.append_sample(self.gauges, self.gauges.memory_now(), **mark)
+        if is_step and self._steps_left is not None:
+            self._steps_left -= 1
+            if self._steps_left <= 0:
+                self.end_at_once("cut_short")
+
+    def fact(self, **facts: Any) -> None:
+        self.journal.append({"kind": "fact", "values": facts})
+
+    def note(self, text: str) -> None:
+        self.journal.append({"kind": "note", "text": text})
+
+    def end(self, ending: Ending, error: str | None = None, paths: list[str] | None = None) -> None:
+        if self._on_gpu:
+            self.fact(peak_gpu_memory_mib=gpus.peak_memory_mib())
+        self.journal.append({"kind": "end", "ending": ending, "error": error, "paths": paths or []})
+
+    def end_at_once(self, ending: Ending, error: str | None = None) -> NoReturn:
+        # Not by an exception: the script must not take this for the end of training, or catch it.
+        self.end(ending, error)
+        processes.signal_descendants(signal.SIGKILL)
+        leave(1 if error else 0)

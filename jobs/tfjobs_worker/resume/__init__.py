@@ -1,0 +1,5 @@
+"""Carrying a trial over into a fresh process. docs/leaks.md explains the scheme.
+
+A script is replayed from its first line. Each `fit`, `evaluate` and `rounds` loop is a *segment*:
+a finished one is skipped and its effects are put back, and the open one goes on.
+"""

@@ -1,0 +1,158 @@
+"""`fit` and `evaluate` as segments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from ..capture import FitRecording, KerasCall
+from . import feeding, randomness
+from .segment import DATA, MODEL, Segment, open_segment
+from .session import Session
+
+_DATA_ARGUMENTS = ("x", "y", "sample_weight", "validation_data")
+
+
+def _sources(call: KerasCall) -> list[Any]:
+    return [call.arguments["x"], call.arguments.get("validation_data")]
+
+
+def _segment(session: Session, call: KerasCall) -> AbstractContextManager[Segment | None]:
+    arguments = dict(call.arguments, callbacks=None, verbose=None)
+    data = tuple(arguments.pop(name, None) for name in _DATA_ARGUMENTS)
+    roots = {
+        MODEL: call.model,
+        DATA: data,
+        "different callbacks": tuple(call.callbacks),
+        f"different arguments to {call.method.__name__}": tuple(arguments.items()),
+    }
+    builtin = call.keras.callbacks
+    if call.has_callback_list:
+        session.give_up("it passes a CallbackList; pass a plain list")
+    if any(isinstance(callback, builtin.BackupAndRestore) for callback in call.callbacks):
+        session.give_up("it uses BackupAndRestore, which keeps checkpoints of its own")
+    paths = [c.filepath for c in call.callbacks if isinstance(c, builtin.ModelCheckpoint)]
+    paths += [c.filename for c in call.callbacks if isinstance(c, builtin.CSVLogger)]
+    return open_segment(session, roots, inputs=_sources(call), files_elsewhere=map(str, paths))
+
+
+def _skip(segment: Segment, call: KerasCall) -> None:
+    segment.restore()
+    if not all(feeding.is_exactly_restorable(s, wound_forward=False) for s in _sources(call)):
+        segment.session.lose_exactness()
+    if segment.saved.get("noisy_model"):
+        segment.session.noisy_models.add(call.model)
+        segment.session.rewound_models.add(call.model)
+
+
+def resumable_evaluate(session: Session, call: KerasCall, run: Callable[[], Any]) -> Any:
+    with _segment(session, call) as segment:
+        if segment is None:
+            return run()
+        if segment.finished_earlier:
+            _skip(segment, call)
+            return segment.saved["scores"]
+        scores = run()
+        segment.finish({"scores": scores})
+        return scores
+
+
+def resumable_fit(session: Session, call: KerasCall, recording: FitRecording) -> tuple[Any, bool]:
+    """Returns the History, and whether anything was trained rather than skipped."""
+    history_class = call.keras.callbacks.History
+    history = next((c for c in reversed(call.callbacks) if isinstance(c, history_class)), None)
+    if history is None and not call.has_callback_list:
+        # Where Keras would put it, but in time to be part of the segment's state.
+        history = history_class()
+        call.arguments["callbacks"] = [*call.callbacks, history]
+    recorder = call.callback(
+        on_epoch_begin=recording.on_epoch_begin,
+        on_epoch_end=recording.on_epoch_end,
+        on_train_end=recording.on_train_end,
+    )
+    with _segment(session, call) as segment:
+        if segment is None:
+            recording.begin()
+            return call.run(recorder), True
+        if segment.finished_earlier:
+            _skip(segment, call)
+            call.model.history = history
+            call.model.stop_training = segment.saved["stopped"]
+            return history, False
+        return _Fit(segment, call, recording).run(recorder), True
+
+
+class _Fit:
+    def __init__(self, segment: Segment, call: KerasCall, recording: FitRecording) -> None:
+        self._segment, self._call, self._recording = segment, call, recording
+        self._session = segment.session
+        self._feeder: Any = None
+        self._random_ops_before = randomness.traced_random_ops.copy()
+
+    def run(self, recorder: Any) -> Any:
+        segment, call = self._segment, self._call
+        segment.begin_training()
+        changed = {}
+        if segment.saved_step is None:
+            self._recording.begin()
+        else:
+            self._recording.call_id = segment.saved["call"]
+            changed["initial_epoch"] = segment.saved_step
+        rewound = call.model in self._session.rewound_models or segment.saved.get("noisy")
+        if rewound:
+            self._session.lose_exactness()
+        if segment.saved.get("noisy_model"):
+            self._session.noisy_models.add(call.model)
+        keeper = call.callback(on_train_begin=self._on_train_begin, on_epoch_end=self._on_epoch_end)
+        place = f"{segment.number}/{segment.saved_step}"
+        with randomness.fresh_kernel_seeds(place) if rewound else nullcontext():
+            history = call.run(recorder, keeper, **changed)
+        segment.finish({**self._noise(), "stopped": call.model.stop_training})
+        return history
+
+    def _noise(self) -> dict[str, bool]:
+        traced = randomness.traced_random_ops - self._random_ops_before
+        if traced["model"]:
+            self._session.noisy_models.add(self._call.model)
+        in_model = self._call.model in self._session.noisy_models
+        return {"noisy_model": in_model, "noisy": in_model or bool(traced["data"])}
+
+    def _on_train_begin(self, logs: Any = None) -> None:
+        """Runs after the user's callbacks have reset themselves, and undoes that."""
+        self._feeder = feeder = feeding.live_epoch_iterator()
+        step, model, given = self._segment.saved_step, self._call.model, self._call.arguments
+        if feeding.shuffles_arrays_in_a_kernel(feeder):  # which can be wound forward
+            self._random_ops_before["data"] = randomness.traced_random_ops["data"]
+        if step is None:
+            return
+        wound = feeder is not None and feeding.spans_epochs(feeder)
+        if wound:
+            feeding.wind_forward(feeder, step - given["initial_epoch"], model.steps_per_execution)
+        elif feeder is not None and not feeding.is_dataset(given["x"]):
+            feeding.wind_shuffles(feeder, step - given["initial_epoch"])
+        if feeder is not None:
+            feeding.prepare_validation(feeder, model, given)
+            if hasattr(feeder.data_adapter, "_epoch"):  # seeds the order of a PyDataset
+                feeder.data_adapter._epoch = self._segment.saved["adapter_epoch"]
+        self._segment.restore()
+        if not (
+            feeder is not None
+            and feeding.is_exactly_restorable(given["x"], wound_forward=wound)
+            and feeding.is_exactly_restorable(given["validation_data"], wound_forward=False)
+        ):
+            self._session.lose_exactness()
+
+    def _on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._session.count_step()
+        model, given = self._call.model, self._call.arguments
+        if model.stop_training or epoch + 1 >= given["epochs"]:
+            return  # the fit is over, and must not be taken up again
+        if self._feeder is None and given["steps_per_epoch"] is not None:
+            return  # tf_keras's input cannot be wound forward, so only its finished fits are kept
+        payload = {
+            **self._noise(),
+            "call": self._recording.call_id,
+            "adapter_epoch": getattr(getattr(self._feeder, "data_adapter", None), "_epoch", None),
+        }
+        self._segment.after_step(epoch + 1, payload, traced=not model.run_eagerly)

@@ -1,0 +1,96 @@
+"""tf.data pipelines: what they hold, and how far their shuffles have moved on.
+
+A pipeline is never read just to look at it, since that would change the order training sees.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from .kinds import Kind, is_users
+
+_PASSES = "_tfjobs_passes"
+_UNTRACKED_OPS = ("Random", "PyFunc", "Shuffle", "GeneratorDataset", "TruncatedNormal")
+
+
+def stages(dataset: Any) -> Iterator[Any]:
+    yield dataset
+    for source in dataset._inputs():
+        yield from stages(source)
+
+
+def _reshuffles(stage: Any) -> bool:
+    return bool(getattr(stage, "_reshuffle_each_iteration", False))
+
+
+@functools.cache
+def count_passes() -> None:
+    """A shuffle draws a new order for each iterator, so its state is the number made so far."""
+    base = sys.modules["tensorflow"].data.Dataset
+    make_iterator = base.__iter__
+
+    @functools.wraps(make_iterator)
+    def counted(dataset: Any) -> Any:
+        for stage in filter(_reshuffles, stages(dataset)):
+            setattr(stage, _PASSES, _passes(stage) + 1)
+        return make_iterator(dataset)
+
+    base.__iter__ = counted
+
+
+def _passes(stage: Any) -> int:
+    return int(getattr(stage, _PASSES, 0))
+
+
+def _wind_on(stage: Any, passes: int) -> None:
+    while _passes(stage) < passes:
+        iter(stage)
+
+
+def _user_code_in(thing: Any, depth: int = 6) -> Iterator[Any]:
+    """tf.data buries a map function or a generator in closures of its own."""
+    if isinstance(thing, types.FunctionType) and not is_users(thing):
+        for cell in thing.__closure__ or () if depth else ():
+            with suppress(ValueError):
+                yield from _user_code_in(cell.cell_contents, depth - 1)
+    elif type(thing).__name__ == "_GeneratorState":
+        yield thing._generator
+    elif callable(thing) or type(thing).__name__ == "EagerTensor":
+        yield thing
+
+
+def _contents(dataset: Any) -> Any:
+    tf = sys.modules["tensorflow"]
+    own = [value for name, value in vars(dataset).items() if name != _PASSES]
+    values = [item for value in own for item in (value if isinstance(value, list) else [value])]
+    held = [v for v in values if isinstance(v, int | float | tf.__internal__.EagerTensor)]
+    code = [found for function in dataset._functions() for found in _user_code_in(function._func)]
+    return tuple(held), tuple(code), tuple(dataset._inputs())
+
+
+DATASET = Kind(fixed=_contents, state=_passes, restore=_wind_on)
+
+
+def has_hidden_state(dataset: Any) -> bool:
+    """Whether it draws random numbers or calls Python, from a position that cannot be saved."""
+    for stage in stages(dataset):
+        if type(stage).__name__ in ("_RandomDataset", "_DirectedInterleaveDataset"):
+            return True
+        for function in stage._functions():
+            graph = function.function.graph.as_graph_def()
+            nodes = [*graph.node, *(n for inner in graph.library.function for n in inner.node_def)]
+            ops = {node.op for node in nodes if not node.op.startswith("Stateless")}
+            if any(word in op for op in ops for word in _UNTRACKED_OPS):
+                return True
+    return False
+
+
+def reshuffles_within_a_pass(dataset: Any) -> bool:
+    """As under `repeat`, where counting iterators does not tell how many orders were drawn."""
+    repeats = (stage for stage in stages(dataset) if "Repeat" in type(stage).__name__)
+    return any(any(map(_reshuffles, stages(repeat))) for repeat in repeats)

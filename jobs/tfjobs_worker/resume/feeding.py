@@ -1,0 +1,79 @@
+"""Bringing a resumed fit's input to where it stood, so that no epoch's data is served twice."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from . import datasets
+
+
+def live_epoch_iterator() -> Any:
+    """Keras 3's feeder for the running fit. It is a local variable there, and nowhere else."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "fit" and "epoch_iterator" in frame.f_code.co_varnames:
+            return frame.f_locals["epoch_iterator"]
+        frame = frame.f_back
+    return None
+
+
+def is_dataset(source: Any) -> bool:
+    return isinstance(source, sys.modules["tensorflow"].data.Dataset)
+
+
+def spans_epochs(feeder: Any) -> bool:
+    """Whether one iterator feeds several epochs, so that its position is part of the state."""
+    steps = feeder.steps_per_epoch
+    return steps is not None and steps != feeder.data_adapter.num_batches
+
+
+def wind_forward(feeder: Any, epochs: int, steps_per_execution: int) -> None:
+    """Draws the batches of the epochs already trained, and throws them away."""
+    for _ in range(epochs):
+        with feeder.catch_stop_iteration():
+            for *_, batches in feeder.enumerate_epoch() if _is_old(feeder) else feeder:
+                for _ in range(steps_per_execution):
+                    next(batches)
+
+
+def shuffles_arrays_in_a_kernel(feeder: Any) -> bool:
+    """As Keras did until it derived the order from the epoch: one draw for each pass."""
+    adapter = getattr(feeder, "data_adapter", None)
+    return getattr(adapter, "_shuffle", None) is True and not hasattr(adapter, "_epoch")
+
+
+def wind_shuffles(feeder: Any, epochs: int) -> None:
+    """Moves on the shuffles that Keras itself adds, without reading an epoch's data."""
+    for _ in range(epochs):
+        batches = iter(feeder._distributed_dataset)
+        if shuffles_arrays_in_a_kernel(feeder):
+            next(batches)
+
+
+def _is_old(feeder: Any) -> bool:
+    return not hasattr(feeder, "__iter__")
+
+
+def prepare_validation(feeder: Any, model: Any, arguments: dict[str, Any]) -> None:
+    """Keras peeks into a PyDataset before it first validates, which may draw random numbers."""
+    source = arguments["validation_data"]
+    if hasattr(source, "on_epoch_end"):
+        model._eval_epoch_iterator = type(feeder)(
+            x=source,
+            distribute_strategy=model.distribute_strategy,
+            steps_per_execution=model.steps_per_execution,
+            steps_per_epoch=arguments["validation_steps"],
+            shuffle=False,
+        )
+
+
+def is_exactly_restorable(source: Any, *, wound_forward: bool) -> bool:
+    if is_dataset(source):
+        uncounted = datasets.reshuffles_within_a_pass(source) and not wound_forward
+        return not uncounted and not datasets.has_hidden_state(source)
+    if hasattr(source, "on_epoch_end"):
+        return not wound_forward  # Keras reads ahead by an amount that depends on timing
+    return not isinstance(source, Iterator)

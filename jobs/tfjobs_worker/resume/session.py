@@ -1,0 +1,98 @@
+"""What one attempt knows about resuming: where the replay stands, and whether to leave."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..memory import Gauges
+from ..protocol import Request
+from ..recorder import Recorder
+from . import policy, randomness
+from .store import Store
+
+
+class Session:
+    def __init__(self, request: Request, recorder: Recorder) -> None:
+        self.request, self.recorder = request, recorder
+        self.store: Store | None = None
+        if request.checkpoint_dir and recorder.in_main_process:
+            self.store = Store(Path(request.checkpoint_dir), request.checkpoint_disk_cap)
+            randomness.watch_for_stateful_ops()
+        self.segments_begun = 0
+        self.in_segment = False
+        self.can_checkpoint = True
+        self.exact = True
+        self.replaying = False  # something was restored, and nothing new has been trained since
+        # Models with random ops whose counters have run, and those among them that a replay reset.
+        self.noisy_models: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.rewound_models: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._levels: list[int] = []
+        self._recent_peak = 0
+        self._saved_at, self._save_cost_s = time.monotonic(), 0.0
+
+    def guards_calls_here(self) -> bool:
+        """Only the main thread's calls come in an order that a replay can count on."""
+        if self.store is None or self.in_segment or not self.recorder.in_main_process:
+            return False
+        if threading.current_thread() is not threading.main_thread():
+            self.give_up("it trains in a thread")
+            return False
+        return self.can_checkpoint or self.segments_begun < self.store.segments_saved
+
+    def give_up(self, reason: str) -> None:
+        if self.store is not None and self.can_checkpoint:
+            self.can_checkpoint = False
+            self.recorder.fact(cannot_checkpoint=reason)
+
+    def lose_exactness(self) -> None:
+        if self.exact:
+            self.exact = False
+            self.recorder.fact(resumed_exactly=False)
+
+    def set_replaying(self, replaying: bool) -> None:
+        if replaying != self.replaying:
+            self.replaying = replaying
+            self.recorder.fact(replaying=replaying)
+
+    def begin_training(self) -> None:
+        if not self._levels:
+            self._levels.append(self.recorder.gauges.memory_now())
+
+    def count_step(self) -> None:
+        """An epoch or a round has been trained."""
+        self.set_replaying(False)
+        gauges = self.recorder.gauges
+        self._levels.append(gauges.memory_now())
+        self._recent_peak = max(int(gauges[Gauges.RECENT_PEAK]), self._levels[-1])
+        gauges[Gauges.RECENT_PEAK] = 0
+
+    def wants_to_recycle(self) -> bool:
+        return self.can_checkpoint and policy.should_recycle(
+            self.request, self._levels, self._recent_peak
+        )
+
+    def wants_a_checkpoint(self) -> bool:
+        age_s = time.monotonic() - self._saved_at
+        return self.can_checkpoint and policy.should_checkpoint(
+            self.request, self._levels, self._recent_peak, age_s, self._save_cost_s
+        )
+
+    def note_checkpoint(self, cost_s: float) -> None:
+        self._saved_at, self._save_cost_s = time.monotonic(), cost_s
+        self.recorder.fact(checkpointed=True)
+
+    def require_replay_complete(self) -> None:
+        if self.store is not None and self.segments_begun < self.store.segments_saved:
+            self.mismatch("it ended before it reached the checkpoint")
+
+    def recycle(self) -> NoReturn:
+        print("tfjobs: checkpoint saved; moving to a fresh process")
+        self.recorder.end_at_once("recycled")
+
+    def mismatch(self, reason: str) -> NoReturn:
+        print(f"tfjobs: the restarted script cannot go on from its checkpoint: {reason}")
+        self.recorder.end_at_once("replay_mismatch", reason)

@@ -1,0 +1,89 @@
+"""Checkpoints on disk: a folder each, which appears whole or not at all."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .errors import CannotCheckpoint
+
+FINAL = 999_999_999  # the step of a finished segment
+_KEPT_OF_THE_OPEN_SEGMENT = 2
+_CHECKSUMS = "checksums.json"
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    sums = {}
+    for path in folder.iterdir():
+        if path.name != _CHECKSUMS:
+            checksum = 0
+            with path.open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    checksum = zlib.crc32(chunk, checksum)
+            sums[path.name] = checksum
+    return sums
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+class Store:
+    def __init__(self, folder: Path, disk_cap: int) -> None:
+        self._folder, self._disk_cap = folder, disk_cap
+        self._steps: dict[int, list[int]] = defaultdict(list)
+        self._used = 0
+        for path in sorted(folder.glob("*")):
+            if found := re.fullmatch(r"(\d+)-(\d+)", path.name):
+                self._steps[int(found[1])].append(int(found[2]))
+                self._used += _size(path)
+            else:
+                shutil.rmtree(path, ignore_errors=True)  # a kill cut it short
+        self.segments_saved = max(self._steps, default=-1) + 1
+
+    def path(self, segment: int, step: int) -> Path:
+        return self._folder / f"{segment:06d}-{step:09d}"
+
+    def latest(self, segment: int) -> int | None:
+        """The last step whose checkpoint is sound. After a power cut, a name proves nothing."""
+        for step in sorted(self._steps[segment], reverse=True):
+            path = self.path(segment, step)
+            with suppress(OSError, ValueError):
+                if json.loads((path / _CHECKSUMS).read_bytes()) == _checksums(path):
+                    return step
+            self._remove(segment, step)
+        return None
+
+    @contextmanager
+    def writing(self, segment: int, step: int) -> Iterator[Path]:
+        partial = self._folder / "partial"
+        partial.mkdir(parents=True)
+        try:
+            yield partial
+            (partial / _CHECKSUMS).write_text(json.dumps(_checksums(partial)))
+            steps = sorted(self._steps[segment])
+            outdated = steps if step == FINAL else steps[: 1 - _KEPT_OF_THE_OPEN_SEGMENT]
+            freed = sum(_size(self.path(segment, old)) for old in outdated)
+            if self._used + _size(partial) - freed > self._disk_cap:
+                raise CannotCheckpoint(
+                    f"its checkpoints would pass {self._disk_cap / 2**20:,.0f} MiB of disk; "
+                    "raise checkpoints.max_disk"
+                )
+            self._used += _size(partial)
+            partial.rename(self.path(segment, step))
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        self._steps[segment].append(step)
+        for old in outdated:
+            self._remove(segment, old)
+
+    def _remove(self, segment: int, step: int) -> None:
+        self._used -= _size(self.path(segment, step))
+        shutil.rmtree(self.path(segment, step))
+        self._steps[segment].remove(step)

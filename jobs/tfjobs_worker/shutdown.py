@@ -1,0 +1,89 @@
+"""Leaving without tearing down TensorFlow, which takes a second and saves nothing.
+
+What user code can observe of a normal exit still happens: its threads are joined, its `atexit`
+hooks and finalizers run, and its files are flushed.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import io
+import os
+import sys
+import threading
+import types
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+
+_OURS = ("/journal.jsonl", "/memory.jsonl")
+_CODE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
+_frozen_files: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def finish_user_code(work_dir: Path, *, wait_for_threads: bool = True) -> None:
+    if wait_for_threads:
+        threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    threading.excepthook = lambda _: None  # daemon threads are about to lose their globals
+    _release_user_globals(str(work_dir))
+    gc.collect()
+    for file in open_files():
+        with suppress(ValueError):  # closed along with a file that wraps it
+            file.close()
+
+
+def _release_user_globals(work_dir: str) -> None:
+    for module in reversed(list(sys.modules.values())):
+        names = getattr(module, "__dict__", {})
+        if str(names.get("__file__")).startswith(work_dir):
+            for name in reversed(list(names)):
+                # Code stays, since a finalizer may need it.
+                if not name.startswith("__") and not isinstance(names[name], _CODE):
+                    names[name] = None
+
+
+def paths_open_for_writing() -> list[str]:
+    opened = psutil.Process().open_files()
+    return [
+        file.path
+        for file in opened
+        if getattr(file, "mode", "w") != "r" and not file.path.endswith(_OURS)
+    ]
+
+
+def open_files() -> list[Any]:
+    """Python's writable file objects, each before any that it wraps."""
+    if not paths_open_for_writing():
+        return []
+    files = [found for found in gc.get_objects() if issubclass(type(found), io.IOBase)]
+    writable = []
+    for file in {*files, *_frozen_files}:
+        with suppress(Exception):
+            if file.writable() and file.fileno() > 2:
+                writable.append(file)
+    layers: dict[type, int] = {
+        io.TextIOWrapper: 0,
+        io.BufferedWriter: 2,
+        io.BufferedRandom: 2,
+        io.FileIO: 3,
+    }
+    return sorted(writable, key=lambda file: layers.get(type(file), 1))
+
+
+def remember_open_files() -> None:
+    """To be called before `gc.freeze`, which hides what it freezes."""
+    _frozen_files.update(open_files())
+
+
+def leave(code: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)
+    os._exit(code)

@@ -1,0 +1,201 @@
+"""The first process of an attempt. It forks the trial, and watches it from outside.
+
+Being apart from user code, it goes on sampling while TensorFlow holds the GIL, enforces limits
+while no launcher is alive, and survives the kill that ends a trial that is out of memory.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from . import processes
+from .imports import forbid_import
+from .logfile import LogFile, secrets_in_environment
+from .memory import Gauges, oom_kills, process_memory, slurm_cgroup, tree_memory
+from .protocol import (
+    GRACE_S,
+    MIB,
+    AttemptFiles,
+    Exit,
+    Request,
+    StopReason,
+    read_record,
+    write_metrics,
+    write_record,
+)
+from .recorder import Journal
+from .trial import run_trial
+
+_TICK_S = 0.1
+_FIRST_PARQUET_S = 5.0  # for a shorter attempt the host writes it, which spares importing pyarrow
+_RESCAN_S = 0.5  # listing the tree costs far more than measuring it
+
+
+def supervise(files: AttemptFiles) -> None:
+    with _importable_by_subprocesses():
+        _supervise(files, read_record(files.request, Request))
+
+
+@contextmanager
+def _importable_by_subprocesses() -> Iterator[None]:
+    root = str(Path(__file__).parents[1])
+    with ExitStack() as stack:
+        if os.pathsep in root:  # which PYTHONPATH has no way to quote
+            import tempfile
+
+            link = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "worker")
+            os.symlink(root, link)
+            root = link
+        given = os.environ.get("PYTHONPATH")
+        os.environ["PYTHONPATH"] = f"{given}{os.pathsep}{root}" if given else root
+        yield
+
+
+def _supervise(files: AttemptFiles, request: Request) -> None:
+    gauges = Gauges()
+    gauges[Gauges.STARTED_AT] = time.time()
+    files.journal.touch()  # from now until the outcome is written, it is there
+    processes.adopt_orphans()
+    output, trial_output = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        processes.die_with_parent()
+        processes.be_first_to_go()
+        _redirect_standard_streams(trial_output)
+        run_trial(files, request, gauges)
+    os.close(trial_output)
+    forbid_import("pandas")  # pyarrow would spend longer importing it than writing
+
+    log = LogFile(files.log, secrets_in_environment(request.secret_names))
+    pump = threading.Thread(target=_pump, args=(output, log), daemon=True)
+    pump.start()
+    ending = _Watch(files, request, gauges, pid).until_the_trial_ends()
+    processes.kill_descendants()
+    pump.join(timeout=2)
+    write_record(files.exit, ending)
+    if "pyarrow" in sys.modules:
+        write_metrics(files)
+
+
+def _redirect_standard_streams(output: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+
+
+def _pump(output: int, log: LogFile) -> None:
+    while chunk := os.read(output, 65536):
+        log.write(chunk)
+    log.close()
+
+
+def _own_cgroup(request: Request) -> str | None:
+    if request.executor == "slurm":
+        return slurm_cgroup()
+    # A container sees its own as the root.
+    return "" if request.executor == "docker" and not request.forked else None
+
+
+class _Watch:
+    def __init__(self, files: AttemptFiles, request: Request, gauges: Gauges, pid: int) -> None:
+        self._files, self._request, self._gauges, self._pid = files, request, gauges, pid
+        self._samples = Journal(files.memory)
+        self._started = time.monotonic()
+        self._tree = [pid]
+        self._peak = self._unsampled_peak = 0
+        self._journal_size = 0
+        self._due = {"rescan": _RESCAN_S, "sample": _TICK_S, "metrics": _FIRST_PARQUET_S}
+        self._stopped_for: StopReason | None = None
+        self._kill_at = float("inf")
+        self._cgroup = _own_cgroup(request)
+
+    def until_the_trial_ends(self) -> Exit:
+        woken, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: self._stop(self._asked_for() or "terminated"))
+        while (code := self._reap()) is None:
+            self._tick(time.monotonic() - self._started)
+            if select.select([woken], [], [], _TICK_S)[0]:
+                os.read(woken, 4096)
+        self._sample()
+        if self._stopped_for is None and self._kernel_killed():
+            self._stopped_for = "out_of_memory"
+        started_at = self._gauges[Gauges.STARTED_AT]
+        return Exit(code, self._stopped_for, started_at, time.time(), self._peak / MIB)
+
+    def _reap(self) -> int | None:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == self._pid:
+                return os.waitstatus_to_exitcode(ended[1])
+        return None
+
+    def _tick(self, elapsed: float) -> None:
+        if elapsed >= self._due["rescan"]:
+            self._tree = processes.descendants()
+            self._due["rescan"] = elapsed + _RESCAN_S
+        used = self._measure()
+        if elapsed >= self._due["sample"]:
+            self._sample()
+            self._due["sample"] = elapsed + (0.5 if elapsed < 60 else 2.0)
+        if elapsed >= self._due["metrics"]:
+            self._refresh_metrics(elapsed)
+
+        # A data worker that the kernel killed leaves the rest hanging, or computing on less.
+        if used > self._request.memory_limit or self._kernel_killed():
+            self._stop("out_of_memory", grace_s=0)
+        elif self._request.timeout_s is not None and elapsed > self._request.timeout_s:
+            self._stop("timeout")
+        elif reason := self._asked_for():
+            self._stop(reason)
+        if time.monotonic() >= self._kill_at:
+            processes.signal_descendants(signal.SIGKILL)
+
+    def _measure(self) -> int:
+        used = tree_memory(self._tree)
+        in_children = used - process_memory(self._pid) if len(self._tree) > 1 else 0
+        self._gauges[Gauges.IN_CHILDREN] = max(in_children, 0)
+        self._peak = max(self._peak, used)
+        self._unsampled_peak = max(self._unsampled_peak, used)
+        self._gauges[Gauges.RECENT_PEAK] = max(self._gauges[Gauges.RECENT_PEAK], used)
+        return used
+
+    def _sample(self) -> None:
+        if self._unsampled_peak:
+            with suppress(OSError):
+                self._samples.append_sample(self._gauges, self._unsampled_peak)
+            self._unsampled_peak = 0
+
+    def _refresh_metrics(self, elapsed: float) -> None:
+        began = time.monotonic()
+        with suppress(OSError):  # the journal stays the truth; the host reports a full disk
+            if (size := self._files.journal.stat().st_size) != self._journal_size:
+                self._journal_size = size
+                write_metrics(self._files)
+        # The file is rewritten whole, so a longer journal is looked at less often.
+        self._due["metrics"] = elapsed + min(max(2.0, 100 * (time.monotonic() - began)), 600.0)
+
+    def _kernel_killed(self) -> bool:
+        return self._cgroup is not None and oom_kills(self._cgroup) > 0
+
+    def _asked_for(self) -> StopReason | None:
+        try:
+            return "pruned" if self._files.stop.read_text() == "pruned" else "cancelled"
+        except OSError:
+            return None
+
+    def _stop(self, reason: StopReason, grace_s: float = GRACE_S) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
+        if self._stopped_for is None:
+            self._stopped_for = reason
+            processes.signal_descendants(signal.SIGTERM if grace_s else signal.SIGKILL)

@@ -1,0 +1,118 @@
+"""The process in which user code runs, from set-up to its last line."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import active, capture, failures, flags, frameworks, writes
+from .entry import run_entry
+from .imports import after_import, import_seconds
+from .logfile import hide, secrets_in_environment
+from .memory import Gauges, loaded_allocator
+from .protocol import AttemptFiles, Request, read_record
+from .recorder import Recorder
+from .resume.session import Session
+from .shutdown import finish_user_code, leave
+from .values import UnusedValueError, Values
+
+
+def run_trial(files: AttemptFiles, request: Request, gauges: Gauges) -> NoReturn:
+    code = 1
+    try:
+        code = _run(files, request, gauges)
+    except BaseException as error:  # the worker's own fault, or a full disk
+        failures.print_traceback(error)
+    finally:
+        leave(code)
+
+
+def _run(files: AttemptFiles, request: Request, gauges: Gauges) -> int:
+    os.chdir(request.work_dir)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    recorder = Recorder(files, request, gauges, is_main=True)
+    recorder.fact(allocator=loaded_allocator())
+    frameworks.seed_generators(request.seed)
+    frameworks.seed_forked_children(request.seed)
+    trial, values = _install(files, request, recorder)
+    try:
+        returned = run_entry(request, values)
+        values.require_all_claimed()
+    except BaseException as error:
+        if not recorder.in_main_process:  # a child from the script's own os.fork()
+            return failures.exit_code(error)
+        failure = _failure(error, values)
+        if failure is not None:
+            return _report(trial, failure)
+    else:
+        if not recorder.in_main_process:
+            return 0
+        if isinstance(returned, Mapping):
+            recorder.log(returned)
+        elif isinstance(returned, int | float):
+            recorder.note("the function returned a bare number: return a dict, to name it")
+        del returned
+    recorder.fact(startup_s=sum(import_seconds))
+    finish_user_code(Path(request.work_dir))
+    trial.session.require_replay_complete()
+    recorder.end("finished")
+    return 0
+
+
+def _failure(error: BaseException, values: Values) -> BaseException | None:
+    if not isinstance(error, SystemExit) or error.code not in (0, None):
+        return error
+    try:
+        values.require_all_claimed()
+    except UnusedValueError as unused:
+        return unused
+    return None
+
+
+def _report(trial: active.Trial, error: BaseException) -> int:
+    failures.print_traceback(error)
+    ending = failures.classify(error, on_gpu=bool(trial.request.gpus))
+    secrets = secrets_in_environment(trial.request.secret_names)
+    line = hide(failures.last_line(error), secrets)
+    trial.recorder.end(ending, line, [hide(p, secrets) for p in failures.missing_paths(error)])
+    finish_user_code(Path(trial.request.work_dir), wait_for_threads=False)
+    return failures.exit_code(error) or 1
+
+
+def _install(
+    files: AttemptFiles, request: Request, recorder: Recorder
+) -> tuple[active.Trial, Values]:
+    values = Values(request)
+    trial = active.trial = active.Trial(request, recorder, Session(request, recorder))
+    frameworks.prepare_tensorflow(request, recorder)
+    if not request.forked or not recorder.in_main_process:
+        frameworks.take_turns_downloading()  # a fork parent did so before it imported Keras
+    flags.install(values)
+    capture.install(trial, values)
+    writes.install(request, trial.session)
+    after_import("multiprocessing.spawn", lambda spawn: _follow_spawned_children(spawn, files))
+    return trial, values
+
+
+def _follow_spawned_children(spawn: Any, files: AttemptFiles) -> None:
+    """A spawned child runs the script's top level again, and must see the same flags."""
+    get_preparation_data = spawn.get_preparation_data
+
+    class JoinOnArrival:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return join_trial, (str(files.folder),)
+
+    spawn.get_preparation_data = lambda name: {
+        **get_preparation_data(name),
+        "tfjobs": JoinOnArrival(),
+    }
+
+
+def join_trial(folder: str) -> None:
+    if active.trial is None:
+        files = AttemptFiles(Path(folder))
+        request = read_record(files.request, Request)
+        _install(files, request, Recorder(files, request, Gauges(), is_main=False))

@@ -1,0 +1,44 @@
+"""Watching Python's writes to the host folders that a manifest shares with its trials."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .protocol import Request
+from .resume.session import Session
+
+_CHANGES = {"os.remove", "os.rmdir", "os.rename", "os.truncate", "shutil.rmtree"}
+_WATCHED = {"open", "os.mkdir", *_CHANGES}
+
+
+def _is_within(path: str, folders: Sequence[str]) -> bool:
+    return any(path == folder or path.startswith(folder + os.sep) for folder in folders)
+
+
+def install(request: Request, session: Session) -> None:
+    if not request.read_only and not request.outputs:
+        return
+    read_only = [os.path.realpath(path) for path in request.read_only]
+    outputs = [os.path.realpath(path) for path in request.outputs]
+
+    def watch(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _WATCHED:
+            return
+        if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            return
+        for named in arguments[: 2 if event == "os.rename" else 1]:
+            if isinstance(named, int):
+                continue
+            path = os.path.realpath(os.fsdecode(named))
+            if _is_within(path, outputs):
+                # The working folder is reset for a replay. These folders cannot be.
+                if event in _CHANGES or (event == "open" and arguments[2] & os.O_APPEND):
+                    session.give_up(f"it appends to or deletes {path}, which a replay would repeat")
+            elif _is_within(path, read_only) and not (event == "os.mkdir" and os.path.isdir(path)):
+                raise OSError(errno.EROFS, os.strerror(errno.EROFS), os.fsdecode(named))
+
+    sys.addaudithook(watch)
