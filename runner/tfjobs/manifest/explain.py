@@ -1,0 +1,82 @@
+"""pydantic's complaints, in words that name the fix."""
+
+import difflib
+import json
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from . import model
+from .search import UNION_TAGS
+from .slurm import Slurm
+from .text import Place
+
+_SYNONYMS = {
+    "args": "params",
+    "cpu": "cpus",
+    "parameters": "params",
+    "script": "run",
+    "command": "run",
+    "environment": "env",
+    "ram": "memory",
+}
+_EXPECTED = {
+    "bool_type": "true or false",
+    "dict_type": "an object in { }",
+    "model_type": "an object in { }",
+    "float_type": "a number",
+    "int_type": "a whole number",
+    "list_type": "a list in [ ]",
+    "string_type": "text in double quotes",
+}
+
+
+def explain(error: ValidationError) -> Iterator[tuple[Place, str]]:
+    for detail in error.errors():
+        place = tuple(step for step in detail["loc"] if step not in ("[key]", *UNION_TAGS))
+        kind, given = detail["type"], json.dumps(detail["input"], default=str)[:60]
+        if kind == "extra_forbidden":
+            yield place, _unknown_key(place)
+        elif kind == "missing":
+            yield place, "is missing; add it"
+        elif kind == "too_short":
+            yield place, "is empty; add an entry"
+        elif kind == "value_error":
+            yield place, detail["msg"].removeprefix("Value error, ")
+        elif kind in _EXPECTED:
+            yield place, f"expected {_EXPECTED[kind]}, not {given}"
+        else:
+            yield place, f"{detail['msg'].removeprefix('Input ')}, not {given}"
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, typing.get_args(annotation))), None)
+
+
+def _unknown_key(place: Place) -> str:
+    key = str(place[-1])
+    owner: Any = model.ManifestKeys
+    for step in place[:-1]:
+        if isinstance(step, str) and step in owner.model_fields:
+            owner = _model_within(owner.model_fields[step].annotation)
+    known = [name for name in owner.model_fields if name != "schema_url"]
+    homes: dict[str, type[BaseModel]] = {
+        "`resources`": model.Resources,
+        "`software`": model.Software,
+        "a job or in `defaults`": model.JobKeys,
+        "the `slurm` block": Slurm,
+    }
+    for home, keys in homes.items():
+        if key in keys.model_fields:
+            return f"belongs in {home}; move it there"
+    if key == "slurm":
+        return "belongs at the top of the manifest; move it there"
+    wanted = _SYNONYMS.get(key.lower(), key.lower())
+    if near := difflib.get_close_matches(wanted, known, n=1):
+        return f"unknown key; did you mean {near[0]!r}?"
+    advice = "; values for the script go in `params`" if owner is model.JobKeys else ""
+    return f"unknown key{advice}. The keys here are {', '.join(known)}"

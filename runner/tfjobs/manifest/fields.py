@@ -1,0 +1,44 @@
+"""The kinds of value that several of the manifest's keys take."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from ..digest import canonical
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
+    )
+
+
+def matching(pattern: str, problem: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} {problem}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _choices(values: list[Any]) -> list[Any]:
+    if not values:
+        raise ValueError("an empty list gives no trials; add a value or remove the key")
+    seen = set()
+    for text in map(canonical, values):
+        if text in seen:
+            raise ValueError(f"{text} is listed twice; use `repeats` to run a setting again")
+        seen.add(text)
+    return values
+
+
+def _whole(number: object) -> object:
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+WHOLE = BeforeValidator(_whole)
+CHOICES = AfterValidator(_choices)
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+ValueName = Annotated[str, matching(r"-*[^\W\d][\w.-]*", "cannot be a flag's or constant's name")]

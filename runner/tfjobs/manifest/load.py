@@ -1,0 +1,227 @@
+"""Reading a manifest: every problem is gathered, and all are reported at once."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from tfjobs_worker.protocol import plain_name
+
+from ..errors import UsageError
+from .explain import explain
+from .model import Job, JobKeys, ManifestKeys, Software
+from .requirements import TENSORFLOW_NAMES, parse_requirement
+from .slurm import Slurm
+from .text import LARGEST, Document, Place, parse
+
+MOST_TRIALS = 100_000
+_MERGED_BY_KEY = ("params", "grid", "env")
+_MERGED_BY_FIELD = ("resources", "software", "checkpoints")
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    name: str
+    jobs: list[Job]
+    document: Document
+    indices: dict[str, int]
+    slurm: Slurm = field(default_factory=Slurm)
+
+    @property
+    def root(self) -> Path:
+        return self.path.parent
+
+    @property
+    def default_results(self) -> Path:
+        return self.root / "tfjobs-results" / self.name
+
+    def report(self, job: Job, place: Place, problem: str) -> None:
+        _report(self.document, self.indices[job.name], place, problem)
+
+    def report_value(self, job: Job, name: str, problem: str) -> None:
+        if name in job.searched:
+            self.report(job, ("search", "space", name), problem)
+        elif name in job.grid or name in job.params:
+            self.report(job, ("grid" if name in job.grid else "params", name), problem)
+        else:
+            case = next(index for index, case in enumerate(job.cases) if name in case)
+            self.report(job, ("cases", case, name), problem)
+
+
+def _report(document: Document, index: int, place: Place, problem: str) -> None:
+    """Points at where the key was written: in the job, in `defaults` or at the top."""
+    candidates: list[Place] = [("jobs", index, *place), ("defaults", *place), place]
+    document.report(next((p for p in candidates if p in document.lines), candidates[0]), problem)
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            return parse(path, file.read(LARGEST + 1))
+    except FileNotFoundError:
+        raise UsageError(f"{path} does not exist. `tfjobs init` writes a manifest.") from None
+    except IsADirectoryError:
+        raise UsageError(f"{path} is a folder. Name the manifest in it.") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def locate(path: Path) -> Path:
+    return path.absolute().parent.resolve() / path.name
+
+
+def load_manifest(path: Path) -> Manifest:
+    """Holds the jobs that are sound. The problems of the rest wait in `document`."""
+    if path.suffix == ".py":
+        raise UsageError(f"{path} is a script. `tfjobs init {path}` writes a manifest for it.")
+    document = read_document(path)
+    content, path = document.content, locate(path)
+    if not isinstance(content, dict):
+        document.refuse('expected an object such as {"jobs": [{"run": "train.py"}]}')
+    _refuse_too_many_trials(document)
+    try:
+        whole = ManifestKeys.model_validate(content, context=path.parent)
+        name, software, defaults, slurm = whole.name, whole.software, whole.defaults, whole.slurm
+        listed: list[JobKeys | None] = list(whole.jobs)
+    except ValidationError as error:
+        for place, problem in explain(error):
+            document.report(place, problem)
+        shared = (
+            _sound(Software, content.get("software", {}), path),
+            _sound(JobKeys, content.get("defaults", {}), path),
+        )
+        if shared[0] is None or shared[1] is None or not isinstance(content.get("jobs"), list):
+            return Manifest(path, path.stem, [], document, {})
+        name, software, defaults, slurm = None, shared[0], shared[1], Slurm()
+        listed = [_sound(JobKeys, keys, path) for keys in content["jobs"]]
+
+    jobs, indices = [], {}
+    for index, keys in enumerate(listed):
+        job = _merge(software, defaults, keys) if keys else None
+        problems = list(_contradictions(job)) if job else []
+        if keys and not job:
+            problems.append((("run",), 'is missing; name a script, as in "run": "train.py"'))
+        elif job and job.name in indices:
+            problems.append((("name",), f"{job.name!r} is taken; give each job its own name"))
+        for place, problem in problems:
+            _report(document, index, place, problem)
+        if job and not problems:
+            jobs.append(job)
+            indices[job.name] = index
+    return Manifest(path, name or path.stem, jobs, document, indices, slurm)
+
+
+def _sound(model: type[M], content: Any, path: Path) -> M | None:
+    try:
+        return model.model_validate(content, context=path.parent)
+    except ValidationError:
+        return None
+
+
+def _refuse_too_many_trials(document: Document) -> None:
+    def of(owner: Any, key: str, kind: type) -> Any:
+        value = owner.get(key) if isinstance(owner, dict) else None
+        return value if isinstance(value, kind) else kind()
+
+    total, defaults = 0, of(document.content, "defaults", dict)
+    for job in of(document.content, "jobs", list):
+        inherited = of(defaults, "grid", dict).items()
+        grid = {k: v for k, v in inherited if k not in of(job, "params", dict)}
+        grid |= of(job, "grid", dict)
+        cases = of(job, "cases", list) or of(defaults, "cases", list)
+        counts = (of(owner, "repeats", kind) for owner in (job, defaults) for kind in (int, float))
+        repeats = next(filter(None, counts), 1)
+        search = of(job, "search", dict) or of(defaults, "search", dict)
+        samples = of(search, "samples", int) or of(search, "samples", float)
+        sizes = [
+            len(cases),
+            repeats,
+            samples,
+            *(len(v) for v in grid.values() if isinstance(v, list)),
+        ]
+        total += math.prod(max(1, size) for size in sizes)
+        if total > MOST_TRIALS:
+            document.refuse(
+                f"this makes over {MOST_TRIALS:,} trials; use fewer values or split the manifest",
+                document.lines[("jobs",)],
+            )
+
+
+def _stated(keys: BaseModel) -> dict[str, Any]:
+    return {name: getattr(keys, name) for name in keys.model_fields_set}
+
+
+def _merge(software: Software, defaults: JobKeys, own: JobKeys) -> Job | None:
+    merged = _stated(defaults) | _stated(own)
+    for key in _MERGED_BY_KEY:
+        merged[key] = getattr(defaults, key) | getattr(own, key)
+    for key in _MERGED_BY_FIELD:
+        layers = [software] * (key == "software") + [getattr(defaults, key), getattr(own, key)]
+        stated: dict[str, Any] = {}
+        for layer in layers:
+            # A ready image replaces whatever a wider scope said about building one.
+            stated = _stated(layer) if getattr(layer, "image", None) else stated | _stated(layer)
+        merged[key] = type(layers[0]).model_construct(**stated)
+    # A job's own value replaces an inherited one, whichever way either was given.
+    own_names = {
+        *own.params,
+        *own.grid,
+        *own.searched,
+        *(name for case in own.cases for name in case),
+    }
+    for key in ("params", "grid"):
+        overridden = own_names - getattr(own, key).keys()
+        if key == "params":  # cases that leave a name out fall back on the inherited value
+            overridden &= {*own.grid, *own.searched}
+        merged[key] = {name: v for name, v in merged[key].items() if name not in overridden}
+    if not merged.get("run"):
+        return None
+    job = Job.model_construct(**{"name": "", **merged})
+    stem = Path(job.target).stem if job.target.endswith(".py") else job.target
+    name = merged.get("name") or re.sub(r"[^A-Za-z0-9._-]+", "-", stem).strip("-.")[:80] or "job"
+    return job.model_copy(update={"name": name})
+
+
+def _contradictions(job: Job) -> list[tuple[Place, str]]:
+    found: list[tuple[Place, str]] = []
+    for name in job.grid:
+        if name in job.params or any(name in case for case in job.cases):
+            found.append((("grid", name), "is also in `params` or `cases`; give it in one place"))
+    for name in job.searched:
+        if name in job.params or name in job.grid or any(name in case for case in job.cases):
+            found.append((("search", "space", name), "is also given a value; keep one of the two"))
+    spellings: dict[str, str] = {}
+    for name in job.value_names:
+        first = spellings.setdefault(plain_name(name), name)
+        if first != name and not job.function:
+            found.append((("params",), f"{first!r} and {name!r} are the same name; keep one"))
+    for name in job.env.keys() & set(job.pass_env):
+        found.append((("env", name), "is also in `pass_env`; keep one"))
+    memory, ceiling = job.resources.memory, job.resources.max_memory
+    if memory and ceiling and ceiling < memory:
+        found.append((("resources", "max_memory"), "is below `memory`; raise it"))
+    if job.recycle is None and "recycle" in job.remedies:
+        found.append((("remedies",), 'has "recycle" while `recycle` is "off"; keep one'))
+    if job.recycle is None and job.checkpoints.model_fields_set:
+        found.append((("checkpoints",), 'has no effect while `recycle` is "off"; keep one'))
+    return found + _software_contradictions(job.software)
+
+
+def _software_contradictions(software: Software) -> list[tuple[Place, str]]:
+    found: list[tuple[Place, str]] = []
+    for key in ("tensorflow", "base_image", "requirements", "apt"):
+        if software.image and getattr(software, key):
+            found.append((("software", key), "cannot change a ready `image`; use `base_image`"))
+    for requirement in filter(None, map(parse_requirement, software.requirements)):
+        if requirement.name in TENSORFLOW_NAMES:
+            from ..software.recipe import tensorflow_for
+
+            if tensorflow_for(software) is None:
+                problem = f"{requirement} rules out every TensorFlow on offer; change or remove it"
+                found.append((("software", "requirements"), problem))
+    return found

@@ -1,0 +1,261 @@
+"""The manifest's keys, and what each accepts."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from ..results.goals import goal_of
+from ..units import GIB, MIB, parse_duration, parse_size
+from .fields import CHOICES, WHOLE, Finite, Strict, ValueName, matching
+from .paths import check_data, check_output, check_run
+from .requirements import read_requirements
+from .search import Search
+from .slurm import Slurm
+
+Remedy = Literal[
+    "glibc",
+    "tcmalloc",
+    "jemalloc",
+    "clear_session",
+    "run_eagerly",
+    "predict_tensors",
+    "predict_on_batch",
+    "predict_clone",
+    "validation_callback",
+    "recycle",
+]
+ALLOCATORS = ("glibc", "tcmalloc", "jemalloc")
+PREDICT_REMEDIES = ("predict_tensors", "predict_on_batch", "predict_clone")
+_SMALLEST_MEMORY = 64 * MIB
+
+
+def _in_project(check: Any) -> AfterValidator:
+    def validate(text: str, info: ValidationInfo) -> Any:
+        return check(_root(info), text)
+
+    return AfterValidator(validate)
+
+
+def _root(info: ValidationInfo) -> Path:
+    assert isinstance(info.context, Path)
+    return info.context
+
+
+def _memory(text: object) -> int:
+    size = parse_size(text)
+    if size < _SMALLEST_MEMORY:
+        raise ValueError(f'{text!r} is too little to start Python; did you mean "GiB"?')
+    return size
+
+
+def _env_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _tensorflow_version(version: object) -> object:
+    if not isinstance(version, str):
+        raise ValueError('put the version in quotes, as in "2.20": as a number it would be 2.2')
+    found = re.fullmatch(r"2\.(\d+)(\.\d+(rc\d+)?)?", version)
+    if not found or int(found[1]) < 16:
+        raise ValueError(f'{version!r} is not a supported version; use "2.16" or later')
+    return version
+
+
+def _requirements(given: object, info: ValidationInfo) -> object:
+    return read_requirements(_root(info), given)
+
+
+def _recycle_word(given: object) -> object:
+    if given == "auto":
+        return {}
+    if given == "off":
+        return None
+    if not isinstance(given, dict):
+        raise ValueError('use "auto", "off", {"every_epochs": N} or {"above": "3GiB"}')
+    return given
+
+
+def _cards(gpus: float) -> float:
+    if gpus > 1 and gpus % 1:
+        raise ValueError("use a share of one card, such as 0.25, or a whole number of cards")
+    return gpus
+
+
+def _distinct_remedies(remedies: list[str]) -> list[str]:
+    for group in (ALLOCATORS, PREDICT_REMEDIES):
+        if len(chosen := [name for name in group if name in remedies]) > 1:
+            raise ValueError(f"{' and '.join(chosen)} exclude each other; choose one")
+    return sorted(set(remedies))
+
+
+def _as_text(example: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "examples": [example]})
+
+
+Memory = Annotated[int, BeforeValidator(_memory), _as_text("2GiB")]
+Size = Annotated[int, BeforeValidator(parse_size), _as_text("10GiB")]
+Duration = Annotated[float, BeforeValidator(parse_duration), _as_text("90m")]
+JobName = Annotated[
+    str,
+    matching(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,79}", "may have up to 80 letters, digits, ., _ and -"),
+]
+FolderName = Annotated[str, matching(r"[^./\\\0][^/\\\0]{0,99}", "cannot be the name of a folder")]
+VariableName = Annotated[str, matching(r"[A-Za-z_]\w*", "cannot be the name of a variable")]
+VariableText = Annotated[str, BeforeValidator(_env_text), matching(r"[^\0]*", "holds a NUL")]
+Package = Annotated[str, matching(r"[a-z0-9][\w.+:~=-]*", "is not the name of an apt package")]
+Image = Annotated[str, matching(r"\w[\w./:@-]*", "is not the name of an image")]
+
+
+class Resources(Strict):
+    cpus: Annotated[Finite, Field(ge=0.1)] | None = None
+    """Cores for each trial. Thread counts follow."""
+    memory: Memory | None = None
+    """A hard limit for each trial."""
+    max_memory: Memory | None = None
+    """How far a retry may raise the limit."""
+    gpus: Annotated[Finite, Field(ge=0), AfterValidator(_cards)] = 0
+    """A share of one card, or a number of whole cards."""
+
+
+class Software(Strict):
+    tensorflow: Annotated[str, BeforeValidator(_tensorflow_version)] | None = None
+    requirements: Annotated[
+        list[str],
+        BeforeValidator(_requirements),
+        WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
+    ] = []
+    """pip requirements, or the path of a file that lists them."""
+    apt: list[Package] = []
+    base_image: Image | None = None
+    """A Debian or Ubuntu image with Python, to install TensorFlow into."""
+    image: Image | None = None
+    """A ready image that has TensorFlow."""
+
+
+class Recycle(Strict):
+    every_epochs: Annotated[int, Field(ge=1), WHOLE] | None = None
+    above: Memory | None = None
+
+
+class Checkpoints(Strict):
+    every: Duration | None = None
+    """Unstated: once a minute, or less often where that would cost over 1% of the time."""
+    max_disk: Size = 10 * GIB
+    """For each trial."""
+
+
+class Check(Strict):
+    metric: str
+    min: Finite | None = None
+    max: Finite | None = None
+    max_regression: Annotated[Finite, Field(ge=0)] | None = None
+    goal: Literal["min", "max"] | None = None
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if self.min is None and self.max is None and self.max_regression is None:
+            raise ValueError("give min, max or max_regression")
+        if self.max_regression is not None and not (self.goal or goal_of(self.metric)):
+            raise ValueError(f'say whether {self.metric} should be low or high: "goal": "min"')
+        return self
+
+
+class JobKeys(Strict):
+    name: JobName | None = None
+    run: Annotated[str, _in_project(check_run)] | None = None
+    """script.py, script.py:function, package.module or package.module:function."""
+    params: dict[ValueName, Any] = {}
+    """Values that every trial gets."""
+    grid: dict[ValueName, Annotated[list[Any], CHOICES]] = {}
+    """One trial for each combination."""
+    cases: Annotated[list[dict[ValueName, Any]], CHOICES] = [{}]
+    """Explicit value sets, crossed with the grid."""
+    search: Search | None = None
+    """Values chosen as results come in, for each combination of the grid and the cases."""
+    repeats: Annotated[int, Field(ge=1), WHOLE] = 1
+    seed: Annotated[int, Field(ge=0, lt=2**32 - 100_000), WHOLE] = 0
+    """Repeat i is seeded with seed + i."""
+    data: list[Annotated[str, _in_project(check_data)]] = []
+    """Files and folders too big to copy: read-only, at the path as written."""
+    outputs: list[Annotated[str, _in_project(check_output)]] = []
+    """Host folders that trials may write to."""
+    env: dict[VariableName, VariableText] = {}
+    pass_env: list[VariableName] = []
+    """Variables to pass through from the host. Their values are never stored."""
+    network: bool = True
+    resources: Resources = Resources()
+    timeout: Duration | None = None
+    retries: Annotated[int, Field(ge=0), WHOLE] = 0
+    max_age: Duration | None = None
+    """Results older than this are made again."""
+    isolation: Literal["container", "fork"] = "container"
+    recycle: Annotated[
+        Recycle | None,
+        BeforeValidator(_recycle_word, json_schema_input_type=Literal["auto", "off"] | Recycle),
+    ] = Field(default_factory=Recycle)
+    checkpoints: Checkpoints = Field(default_factory=Checkpoints)
+    remedies: Annotated[list[Remedy], AfterValidator(_distinct_remedies)] = []
+    checks: list[Check] = []
+    software: Software = Software()
+
+    @property
+    def searched(self) -> list[str]:
+        return list(self.search.space) if self.search else []
+
+
+class Job(JobKeys):
+    """A job with the manifest's defaults filled in."""
+
+    name: str
+    run: str
+
+    @property
+    def target(self) -> str:
+        """The script's path within the project, or the module's name."""
+        return self.run.removesuffix(f":{self.function}")
+
+    @property
+    def function(self) -> str | None:
+        _, colon, last = self.run.rpartition(":")
+        return last if colon and not self.run.endswith(".py") else None
+
+    @property
+    def value_names(self) -> list[str]:
+        in_cases = (name for case in self.cases for name in case)
+        return list(dict.fromkeys([*self.params, *in_cases, *self.grid, *self.searched]))
+
+    @property
+    def allocator(self) -> str | None:
+        return next((name for name in ALLOCATORS if name in self.remedies), None)
+
+    def missing_variables(self) -> list[str]:
+        return [name for name in self.pass_env if name not in os.environ]
+
+
+class ManifestKeys(Strict):
+    model_config = ConfigDict(title="tfjobs manifest")
+
+    schema_url: str | None = Field(None, alias="$schema")
+    version: Literal[1] = 1
+    name: FolderName | None = None
+    """Results go to tfjobs-results/<name>. Unstated: the file's stem."""
+    software: Software = Software()
+    slurm: Slurm = Slurm()
+    """For --executor slurm."""
+    defaults: JobKeys = JobKeys()
+    jobs: Annotated[list[JobKeys], Field(min_length=1)]
+
+
+def json_schema() -> dict[str, Any]:
+    return ManifestKeys.model_json_schema()

@@ -1,0 +1,54 @@
+"""pip requirements, from a list or a file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from .paths import check_data, on_host
+from .text import decode
+
+TENSORFLOW_NAMES = ("tensorflow", "tensorflow-cpu", "tensorflow-macos")
+_INDEX_OPTION = re.compile(r"(-i|--index-url|--extra-index-url)[ =]\s*\S+")
+
+
+def read_requirements(root: Path, given: object) -> list[str]:
+    if isinstance(given, str):
+        check_data(root, given)
+        lines = list(_lines_of(on_host(root, given), ()))
+    elif isinstance(given, list) and all(isinstance(item, str) for item in given):
+        lines = [("", item.strip()) for item in given]
+    else:
+        raise ValueError('give a list such as ["scikit-learn"], or the path of a file')
+    for place, line in lines:
+        if not _INDEX_OPTION.fullmatch(line) and parse_requirement(line) is None:
+            raise ValueError(
+                f"{place}{line!r} is not a requirement that can be installed; write `name`, "
+                "`name==version` or `name @ URL`. The project's own files need no installing"
+            )
+    return [line for _, line in lines]
+
+
+def _lines_of(path: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+    try:
+        text = decode(path.read_bytes())
+    except (OSError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path.name} cannot be read: {error}") from error
+    for number, raw in enumerate(text.split("\n"), 1):
+        line = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$", "", raw).strip()
+        if included := re.fullmatch(r"(?:-r|--requirement)[ =]\s*(.+)", line):
+            if (other := on_host(path.parent, included[1])) not in (path, *within):
+                yield from _lines_of(other, (path, *within))
+        elif line:
+            yield f"{path.name}:{number}: ", line
+
+
+def parse_requirement(line: str) -> Requirement | None:
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:
+        return None
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement

@@ -1,0 +1,86 @@
+"""A job's `search` key."""
+
+import importlib.util
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from ..results.goals import Goal, goal_of
+from .fields import CHOICES, WHOLE, Strict, ValueName
+
+# pydantic puts these into an error's place, and `explain` takes them out again.
+UNION_TAGS = ("(choices)", "(range)")
+
+
+def _number(given: Any) -> Any:
+    if type(given) not in (int, float) or not math.isfinite(given):
+        raise ValueError(f"expected a number, not {given!r}")
+    return given
+
+
+Number = Annotated[int | float, BeforeValidator(_number)]
+
+
+class Range(Strict):
+    """Of integers if `min`, `max` and `step` are written without a decimal point."""
+
+    min: Number
+    max: Number
+    log: bool = False
+    step: Number | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not any(isinstance(number, float) for number in (self.min, self.max, self.step))
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.min >= self.max:
+            raise ValueError("`min` must be below `max`; a fixed value goes in `params`")
+        if self.log and self.min <= 0:
+            raise ValueError("a log scale needs a `min` above 0")
+        if self.step is not None and (self.log or self.step <= 0):
+            raise ValueError("`step` must be above 0, and cannot go with `log`")
+        if self.is_whole and (self.min, self.max) == (0, 1):
+            raise ValueError("write 0.0 and 1.0 for the numbers between, or [0, 1] for just these")
+        return self
+
+
+Entry = Annotated[
+    Annotated[list[Any], CHOICES, Tag("(choices)")] | Annotated[Range, Tag("(range)")],
+    Discriminator(lambda given: "(range)" if isinstance(given, dict | Range) else "(choices)"),
+]
+
+
+class Search(Strict):
+    space: Annotated[dict[ValueName, Entry], Field(min_length=1)]
+    samples: Annotated[int, Field(ge=1), WHOLE]
+    metric: Annotated[str, AfterValidator(lambda name: name.removeprefix("metric_"))]
+    goal: Goal | None = None
+    sampler: Literal["tpe", "random"] = "tpe"
+    prune: bool = False
+
+    @property
+    def direction(self) -> Goal:
+        goal = self.goal or goal_of(self.metric)
+        if goal is None:
+            raise ValueError(f'say whether {self.metric} should be low or high: "goal": "min"')
+        return goal
+
+    @property
+    def epoch_metric(self) -> str:
+        """A test score comes only at the end, so its twin on the validation data stands in."""
+        return f"val_{self.metric[5:]}" if self.metric.startswith("test_") else self.metric
+
+    @property
+    def first_values(self) -> dict[str, Any]:
+        return {name: e[0] if isinstance(e, list) else e.min for name, e in self.space.items()}
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.direction and not importlib.util.find_spec("optuna"):
+            raise ValueError(
+                'needs Optuna: run `pip install optuna`, or install the extra "search"'
+            )
+        return self

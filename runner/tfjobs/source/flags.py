@@ -1,0 +1,119 @@
+"""The argparse, click and absl flags that a program defines, as far as its text shows."""
+
+import ast
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfjobs_worker.protocol import plain_name
+
+from .program import Module, Program
+
+UNKNOWN: Any = object()
+_PARSER_METHODS = ("parse_args", "parse_known_args", "parse_intermixed_args")
+# These define flags from dataclasses, signatures or other packages' code.
+_FLAG_MAKERS = {"typer", "simple_parsing", "jsonargparse", "tap", "tyro", "ml_collections"}
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str  # what the program reads it as
+    spellings: frozenset[str]
+    default: ast.expr | None
+    required: bool
+    module: Module
+
+
+@dataclass
+class Flags:
+    defined: list[Flag] = field(default_factory=list)
+    may_have_more: bool = False
+
+    def named(self, name: str) -> list[Flag]:
+        return [flag for flag in self.defined if plain_name(name) in flag.spellings]
+
+
+def literal(node: ast.expr | None) -> Any:
+    try:
+        return UNKNOWN if node is None else ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return UNKNOWN
+
+
+def find_flags(program: Program) -> Flags:
+    flags = Flags(may_have_more=bool(program.unparsed or program.imports & _FLAG_MAKERS))
+    parses = False
+    for module, node in program.nodes():
+        if not isinstance(node, ast.Call):
+            continue
+        called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        options = {keyword.arg: keyword.value for keyword in node.keywords}
+        names = [literal(argument) for argument in node.args]
+        parses |= called in _PARSER_METHODS
+        if called == "add_argument":
+            found = _argparse_flag(names, options, module)
+        elif called == "add_subparsers":
+            names = [literal(options["dest"])] if "dest" in options else []
+            found = _flag([*names, "command"], None, False, module)
+        elif called in ("option", "argument") and "click" in program.imports:
+            found = _click_flag(called, names, options, module)
+        elif called.startswith("DEFINE"):
+            default = node.args[1] if len(node.args) > 1 else options.get("default")
+            found = _flag(names[:1] or [literal(options.get("name"))], default, False, module)
+        else:
+            flags.may_have_more |= called in ("HfArgumentParser", "Option")
+            continue
+        if found:
+            flags.defined.append(found)
+        else:
+            flags.may_have_more = True
+    flags.may_have_more |= parses and not flags.defined  # the parser comes from a package
+    return flags
+
+
+def _flag(
+    names: list[Any], default: ast.expr | None, required: bool, module: Module
+) -> Flag | None:
+    if not names or not all(isinstance(name, str) for name in names):
+        return None
+    name = names[0].lstrip("-").replace("-", "_")
+    return Flag(name, frozenset(map(plain_name, names)), default, required, module)
+
+
+def _long_first(names: list[Any]) -> list[Any]:
+    return sorted(names, key=lambda name: not str(name).startswith("--"))
+
+
+def _argparse_flag(
+    names: list[Any], options: dict[str | None, ast.expr], module: Module
+) -> Flag | None:
+    action = options.get("action")
+    positional = bool(names) and not str(names[0]).startswith("-")
+    required = literal(options.get("required")) is True or (
+        positional and literal(options.get("nargs")) not in ("?", "*")
+    )
+    names = _long_first(names)
+    if "dest" in options:
+        names.insert(0, literal(options["dest"]))
+    default = options.get("default")
+    if literal(action) in ("store_true", "store_false") and default is None:
+        default = ast.Constant(literal(action) == "store_false")
+    if literal(action) == "store_false" and "dest" not in options:
+        default = ast.Constant(False)  # the value says whether the flag is given
+    if action and ast.unparse(action).endswith("BooleanOptionalAction"):
+        names += [f"no-{name.lstrip('-')}" for name in names if isinstance(name, str)]
+    return _flag(names, default, required, module)
+
+
+def _click_flag(
+    called: str, names: list[Any], options: dict[str | None, ast.expr], module: Module
+) -> Flag | None:
+    if not all(isinstance(name, str) for name in names):
+        return None
+    names = _long_first([part.strip() for name in names for part in name.split("/")])
+    names.sort(key=lambda name: not name.isidentifier())  # an explicit name for the argument
+    default = options.get("default")
+    if default is None and literal(options.get("is_flag")) is True:
+        default = ast.Constant(False)
+    required = literal(options.get("required"))
+    is_required = required is True or (called == "argument" and required is UNKNOWN and not default)
+    return _flag(names, default, is_required, module)

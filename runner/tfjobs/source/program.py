@@ -1,0 +1,117 @@
+"""A script and the sibling modules it imports, parsed but never run."""
+
+import ast
+import functools
+import importlib.util
+import posixpath
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeGuard
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    path: str
+    text: str
+    tree: ast.Module
+    is_main: bool
+
+    @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
+        """All that may run. An imported module's `__main__` block does not."""
+        body = [s for s in self.tree.body if self.is_main or not is_main_guard(s)]
+        return [node for statement in body for node in ast.walk(statement)]
+
+    def place(self, node: ast.AST) -> str:
+        return f"{self.path}:{getattr(node, 'lineno', 1)}"
+
+
+def is_main_guard(statement: ast.stmt) -> TypeGuard[ast.If]:
+    guards = ("__name__ == '__main__'", "'__main__' == __name__")
+    return isinstance(statement, ast.If) and ast.unparse(statement.test) in guards
+
+
+def module_path(sources: Mapping[str, bytes], stem: str, *, to_run: bool) -> str | None:
+    candidates = (f"{stem}/__main__.py" if to_run else f"{stem}/__init__.py", f"{stem}.py")
+    return next((path for path in candidates if path in sources), None)
+
+
+@dataclass
+class Program:
+    modules: list[Module] = field(default_factory=list)  # the entry comes first
+    imports: set[str] = field(default_factory=set)  # top-level names from outside the project
+    unparsed: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, sources: Mapping[str, bytes], entry: str, *, as_main: bool = True) -> "Program":
+        program, queue = cls(), [entry]
+        for path in queue:
+            try:
+                text = importlib.util.decode_source(sources[path])
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # such as for "\d" in a string
+                    module = Module(path, text, ast.parse(text), as_main and path == entry)
+            except (SyntaxError, ValueError, RecursionError) as error:
+                line = getattr(error, "lineno", None) or 1
+                program.unparsed[path] = f"{path}:{line}: {getattr(error, 'msg', error)}"
+                continue
+            program.modules.append(module)
+            for stems, top_name in _imports(module):
+                found = [
+                    p for stem in stems if (p := _find(sources, stem, posixpath.dirname(entry)))
+                ]
+                queue += [path for path in dict.fromkeys(found) if path not in queue]
+                if top_name and not found:
+                    program.imports.add(top_name)
+        return program
+
+    @property
+    def third_party(self) -> set[str]:
+        return self.imports - sys.stdlib_module_names
+
+    def nodes(self) -> Iterator[tuple[Module, ast.AST]]:
+        return ((module, node) for module in self.modules for node in module.nodes)
+
+    @functools.cached_property
+    def _names_read(self) -> set[str]:
+        names = set()
+        for _, node in self.nodes():
+            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+                names.add(node.id if isinstance(node, ast.Name) else node.attr)
+            elif isinstance(node, ast.alias) and node.asname:
+                names.add(node.name)
+        return names
+
+    def may_read(self, name: str) -> bool:
+        by_reflection = {"vars", "globals", "locals", "getattr", "__dict__", "flag_values_dict"}
+        return name in self._names_read or not by_reflection.isdisjoint(self._names_read)
+
+
+def _imports(module: Module) -> Iterator[tuple[list[str], str | None]]:
+    """For each import, the paths (less .py) that it may load, and its top-level name."""
+    for node in module.nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield _with_packages(alias.name), alias.name.partition(".")[0]
+        elif isinstance(node, ast.ImportFrom):
+            name = node.module or ""
+            if node.level:
+                package = module.path.split("/")[: -node.level]
+                name = ".".join(filter(None, [*package, name]))
+            members = [f"{name}.{alias.name}".strip(".").replace(".", "/") for alias in node.names]
+            yield _with_packages(name) + members, None if node.level else name.partition(".")[0]
+
+
+def _with_packages(name: str) -> list[str]:
+    parts = name.split(".")
+    return ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
+
+
+def _find(sources: Mapping[str, bytes], stem: str, script_folder: str) -> str | None:
+    # The last two stand for scripts that add to sys.path, and for an `env` with PYTHONPATH.
+    for folder in (script_folder, "", "src"):
+        if found := module_path(sources, posixpath.join(folder, stem), to_run=False):
+            return found
+    return None

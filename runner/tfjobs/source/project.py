@@ -1,0 +1,186 @@
+"""The files in the manifest's folder that trials get a copy of."""
+
+import hashlib
+import os
+import shutil
+import stat
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from ..errors import UsageError
+from ..manifest import text
+from ..results.folder import STAMP
+from ..units import MIB, format_size
+
+MOST_BYTES = 200 * MIB
+MOST_FILES = 10_000
+_NEVER_COPIED = frozenset(
+    [
+        ".git",
+        ".hg",
+        ".svn",
+        ".DS_Store",
+        "__pycache__",
+        ".ipynb_checkpoints",
+        ".mypy_cache",
+        ".pytest_cache",
+        ".ruff_cache",
+        "node_modules",
+        "tfjobs-results",
+        "nohup.out",
+    ]
+)
+_MARKS_OF_A_FOLDER_TO_SKIP = ("pyvenv.cfg", "conda-meta", STAMP)
+_NO_PART_OF_IDENTITY = (".md", ".ipynb", ".log")
+
+Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+@dataclass
+class Project:
+    root: Path
+    files: dict[str, int] = field(default_factory=dict)  # path within the project, to size
+    folders: list[str] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)  # of the files that decide a result
+    sources: dict[str, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, root: Path, left_out: Iterable[Path] = ()) -> "Project":
+        project = cls(root)
+        try:
+            project._scan(root, _inherited_rules(root), frozenset(left_out), (root,))
+            project._refuse_if_too_big()
+            for name in project.files:
+                project._read(name)
+        except OSError as error:
+            raise UsageError(
+                f"{error.filename} cannot be copied for the trials: {error.strerror}. "
+                "Make it readable, or list it in .tfjobsignore."
+            ) from error
+        return project
+
+    def _scan(
+        self, folder: Path, rules: Rules, left_out: frozenset[Path], above: tuple[Path, ...]
+    ) -> None:
+        rules = rules + list(_rules_in(folder))
+        for path in sorted(folder.iterdir()):
+            if path.name in _NEVER_COPIED or path in left_out or not os.path.exists(path):
+                continue
+            name, status = str(path.relative_to(self.root)), path.stat()
+            if stat.S_ISREG(status.st_mode) and not _is_ignored(rules, path, ""):
+                self.files[name] = status.st_size
+                if len(self.files) > 10 * MOST_FILES:  # no need to see the rest
+                    self._refuse_if_too_big()
+            elif stat.S_ISDIR(status.st_mode) and (real := path.resolve()) not in above:
+                if any(os.path.exists(path / mark) for mark in _MARKS_OF_A_FOLDER_TO_SKIP):
+                    continue
+                self.folders.append(name)
+                if not _is_ignored(rules, path, "/"):
+                    self._scan(path, rules, left_out, (*above, real))
+
+    def _refuse_if_too_big(self) -> None:
+        total = sum(self.files.values())
+        if total <= MOST_BYTES and len(self.files) <= MOST_FILES:
+            return
+        sizes: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        for name, size in self.files.items():
+            top = name.partition(os.sep)[0]
+            sizes[top] += size
+            counts[top] += 1
+        largest = (sizes if total > MOST_BYTES else counts).most_common(5)
+        lines = [
+            f"  {top}: {format_size(sizes[top])} in {counts[top]:,} files" for top, _ in largest
+        ]
+        raise UsageError(
+            f"{self.root} is too big to copy for each trial (the limit is "
+            f"{format_size(MOST_BYTES)} and {MOST_FILES:,} files). The largest paths:\n"
+            + "\n".join(lines)
+            + '\nList what trials read in the job\'s "data", and the rest in .tfjobsignore.'
+        )
+
+    def _read(self, name: str) -> None:
+        if name.endswith(_NO_PART_OF_IDENTITY):
+            return
+        content = (self.root / name).read_bytes()
+        if name.endswith(".py"):
+            self.sources[name] = content
+        if not (name.endswith((".json", ".jsonc")) and _is_a_manifest(content)):
+            self.digests[name] = _digest(content)
+
+    def snapshot(self, into: Path) -> None:
+        """Freezes the project, so that edits during a launch do not reach its trials."""
+        shutil.rmtree(into, ignore_errors=True)
+        into.mkdir(parents=True)
+        for name in self.folders:
+            (into / name).mkdir(exist_ok=True)
+        for name in self.files:
+            with suppress(FileNotFoundError):
+                shutil.copy2(self.root / name, into / name)
+                _make_look_old(into / name)
+            if name in self.digests and _digest_of(into / name) != self.digests[name]:
+                raise UsageError(
+                    f"{self.root / name} changed while it was being copied. Launch again, "
+                    "and list it in .tfjobsignore if trials do not need it."
+                )
+
+
+def _make_look_old(path: Path) -> None:
+    """That is how a copy is later told from a file that the trial wrote."""
+    changed = min(path.stat().st_mtime, time.time() - 60)
+    os.utime(path, (changed, changed))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _digest_of(path: Path) -> str | None:
+    return _digest(path.read_bytes()) if path.exists() else None
+
+
+def _is_a_manifest(content: bytes) -> bool:
+    with suppress(UsageError, UnicodeDecodeError):
+        if '"jobs"' in text.decode(content):
+            found = text.parse(Path(), content).content
+            if isinstance(found, dict) and isinstance(found.get("jobs"), list):
+                holders = [found.get("defaults"), *found["jobs"]]
+                return any(isinstance(keys, dict) and "run" in keys for keys in holders)
+    return False
+
+
+def _rules_in(folder: Path) -> Iterator[tuple[Path, GitIgnoreSpec]]:
+    for name in (".gitignore", ".tfjobsignore"):
+        if (folder / name).is_file():
+            lines = (folder / name).read_text("utf-8-sig", errors="replace").splitlines()
+            yield folder, GitIgnoreSpec.from_lines(filter(_is_a_pattern, lines))
+
+
+def _is_a_pattern(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:  # git passes over these too
+        return False
+    return True
+
+
+def _inherited_rules(root: Path) -> Rules:
+    """From the folders above, up to the top of the repository."""
+    folders = [root, *root.parents]
+    top = next((i for i, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
+    rules = [rule for folder in reversed(folders[1 : top + 1]) for rule in _rules_in(folder)]
+    return [] if _is_ignored(rules, root, "/") else rules
+
+
+def _is_ignored(rules: Rules, path: Path, suffix: str) -> bool:
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(f"{path.relative_to(folder)}{suffix}").include
+        if verdict is not None:
+            return verdict
+    return False

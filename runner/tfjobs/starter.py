@@ -1,0 +1,131 @@
+"""`tfjobs init`: a manifest for a script, worked out from its text."""
+
+import ast
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tfjobs_worker.protocol import plain_name
+
+from .errors import UsageError
+from .shipped import shipped
+from .source.constants import bindings
+from .source.flags import UNKNOWN, find_flags, literal
+from .source.program import Program
+from .source.routing import SEED, Unroutable, route_value
+
+_ALREADY_THERE = {"tensorflow", "keras", "numpy", "absl", "h5py", "google", "tfjobs_worker"}
+_DISTRIBUTIONS = {
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "imblearn": "imbalanced-learn",
+    "mpl_toolkits": "matplotlib",
+    "PIL": "pillow",
+    "pylab": "matplotlib",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+# What Keras imports on the script's behalf.
+_NEEDED_BY = {
+    "TensorBoard": ("tensorboard",),
+    "ImageDataGenerator": ("pillow", "scipy"),
+    "load_img": ("pillow",),
+}
+
+
+def _refuse_to_overwrite(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise UsageError(f"{path} exists already. Move it away, or run init in another folder.")
+
+
+def write_example(folder: Path) -> None:
+    names = ("train.py", "manifest.json")
+    _refuse_to_overwrite(*(folder / name for name in names))
+    for name in names:
+        shutil.copyfile(shipped(f"jobs/examples/starter/{name}"), folder / name)
+
+
+class _Sources(dict[str, bytes]):
+    """Read on demand: the folder may hold data sets, which `init` has no need to see."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def __contains__(self, name: object) -> bool:
+        return (self._root / str(name)).is_file()
+
+    def __missing__(self, name: str) -> bytes:
+        return (self._root / name).read_bytes()
+
+
+def write_manifest(folder: Path, script: Path) -> list[str]:
+    """Returns the flags that have no default, and so need a value from the user."""
+    if not script.is_file() or script.suffix != ".py":
+        raise UsageError(f"{script} is not a Python script. Name one, or none for an example.")
+    script = script.absolute().parent.resolve() / script.name
+    if not script.is_relative_to(folder.resolve()):
+        raise UsageError(f"{script} is outside this folder. Run init in a folder that holds it.")
+    _refuse_to_overwrite(folder / "manifest.json")
+    entry = str(script.relative_to(folder.resolve()))
+    program = Program.read(_Sources(folder), entry)
+    if entry in program.unparsed:
+        raise UsageError(f"{program.unparsed[entry]}. Fix that, then run init again.")
+    manifest: dict[str, Any] = {}
+    if requirements := _requirements(program):
+        manifest["software"] = {"requirements": requirements}
+    manifest["jobs"] = [{"run": entry, "params": _parameters(program), "grid": {}, "repeats": 1}]
+    (folder / "manifest.json").write_text(
+        json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", "utf-8"
+    )
+    return [flag.name for flag in find_flags(program).defined if flag.required]
+
+
+def _requirements(program: Program) -> list[str]:
+    modules = program.third_party - _ALREADY_THERE
+    found = {_DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in modules}
+    for _, node in program.nodes():
+        found.update(_NEEDED_BY.get(getattr(node, "attr", None) or getattr(node, "id", ""), ()))
+    return sorted(found)
+
+
+def _parameters(program: Program) -> dict[str, Any]:
+    flags = find_flags(program)
+    constants = {
+        binding.name: literal(binding.value)
+        for binding in reversed(bindings(program.modules[0]))
+        if binding.certain and not binding.name.startswith("_") and program.may_read(binding.name)
+    }
+    found: dict[str, Any] = {}
+    used_as_defaults = set()
+    for flag in flags.defined:
+        default = literal(flag.default)
+        if isinstance(flag.default, ast.Name):
+            default = constants.get(flag.default.id, UNKNOWN)
+            used_as_defaults.add(flag.default.id)
+        found.setdefault(flag.name, default)
+    changed_in_place = _changed_in_place(program)
+    for name, value in reversed(constants.items()):
+        if name not in used_as_defaults | changed_in_place and value not in ([], {}):
+            found.setdefault(plain_name(name), value)
+    parameters = {}
+    for name, value in found.items():
+        with suppress(Unroutable, TypeError, ValueError):
+            constant, _ = route_value(program, flags, name)
+            stored = json.loads(json.dumps(value, allow_nan=False))
+            survives = not isinstance(value, dict) or stored == value
+            if plain_name(name) != SEED and survives and not (constant and constant.overrides):
+                parameters[name] = stored
+    return parameters
+
+
+def _changed_in_place(program: Program) -> set[str]:
+    """Counters such as `step += 1` are not settings."""
+    targets = (node.target for _, node in program.nodes() if isinstance(node, ast.AugAssign))
+    return {target.id for target in targets if isinstance(target, ast.Name)}

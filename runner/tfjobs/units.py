@@ -1,0 +1,52 @@
+"""Sizes and durations, as people write them and as people like to read them."""
+
+import re
+
+MIB = 1024**2
+GIB = 1024**3
+
+_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+_SIZE = re.compile(rf"{_NUMBER}\s*([kmgt])(?:i?b|i)?", re.IGNORECASE)
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+
+
+def parse_size(text: object) -> int:
+    """Every unit is binary, as in Docker: 4g, 4GB, 4Gi and 4 GiB are the same."""
+    found = _SIZE.fullmatch(text.strip()) if isinstance(text, str) else None
+    if not found or float(found[1]) == 0:
+        raise ValueError(f'{text!r} is not a size; give a unit, as in "512MiB" or "1.5GiB"')
+    return int(float(found[1]) * (1 << 10 * ("kmgt".index(found[2].lower()) + 1)))
+
+
+def parse_duration(text: object) -> float:
+    part = rf"{_NUMBER}\s*([a-z]+)\s*"
+    if isinstance(text, str) and re.fullmatch(f"(?:{part})+", text.strip().lower()):
+        parts = re.findall(part, text.lower())
+        if all(unit in _SECONDS for _, unit in parts) and any(float(n) for n, _ in parts):
+            return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    raise ValueError(f'{text!r} is not a duration; give a unit, as in "45s", "90m" or "1h30m"')
+
+
+def format_size(size: float) -> str:
+    if size >= GIB:
+        return f"{size / GIB:.1f} GiB"
+    return f"{size / MIB:.0f} MiB" if size >= MIB else f"{size / 1024:.0f} KiB"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02d}m"
+    return f"{minutes}m{rest:02d}s" if minutes else f"{rest}s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
