@@ -1,0 +1,40 @@
+"""One Parquet type for values of any types, such that none is lost or changed. Pure."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+# pandas turns integers into floats as soon as one is missing.
+_EXACT_IN_A_FLOAT = 2**53
+
+
+def as_text(value: Any) -> str:
+    """JSON, except that text which could not be mistaken for JSON goes without quotes."""
+    if isinstance(value, str):
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def column(values: Sequence[Any]) -> Any:
+    present = [value for value in values if value is not None]
+    types = set(map(type, present))
+    largest = max((abs(value) for value in present if type(value) is int), default=0)
+    if types == {bool}:
+        return pa.array(values, pa.bool_())
+    if types == {str}:
+        return pa.array(values, pa.string())
+    if types == {int} and largest < (2**63 if len(present) == len(values) else _EXACT_IN_A_FLOAT):
+        return pa.array(values, pa.int64())
+    if types <= {int, float} and largest <= _EXACT_IN_A_FLOAT:
+        return pa.array([None if v is None else float(v) for v in values], pa.float64())
+    return pa.array([None if v is None else as_text(v) for v in values], pa.string())
+
+
+def columns(prefix: str, rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    names = {name: None for row in rows for name in row}
+    return {f"{prefix}{name}": column([row.get(name) for row in rows]) for name in names}

@@ -1,0 +1,124 @@
+"""Combining every attempt's files into the four Parquet files, a batch of rows at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfjobs_worker.protocol import metric_batches, metrics_schema, partial_name, read_events
+
+from .folder import DATASETS, ResultsFolder
+from .records import Attempt, Execution
+from .rows import Row, read_rows, table
+
+_BATCH_ROWS = 65_536
+_MEMORY = pa.schema(
+    {
+        "trial_id": pa.string(),
+        "attempt": pa.int64(),
+        "elapsed_s": pa.float64(),
+        "epoch": pa.int64(),
+        "memory_mib": pa.float64(),
+    }
+)
+
+
+def collect(results: ResultsFolder) -> list[Row]:
+    with results.writing_the_dataset():
+        rows, executions = read_rows(results)
+        _write(results, rows, executions)
+        if not results.is_locked() and not any(row.is_open for row in rows):
+            results.stale.unlink(missing_ok=True)
+    return rows
+
+
+def write_dataset(
+    results: ResultsFolder, rows: Sequence[Row], executions: Mapping[str, list[Execution]]
+) -> None:
+    """For the holder of the lock, who knows the state already."""
+    with results.writing_the_dataset():
+        _write(results, rows, executions)
+        if not any(row.is_open for row in rows):
+            results.stale.unlink(missing_ok=True)
+
+
+def _write(
+    results: ResultsFolder, rows: Sequence[Row], executions: Mapping[str, list[Execution]]
+) -> None:
+    partial = {name: partial_name(results.dataset(name)) for name in DATASETS}
+    try:
+        past = [Row(e.trial, e) for of_a_trial in executions.values() for e in of_a_trial]
+        history = table(results, past, with_launch_id=True).sort_by("started_at")
+        _stream(partial["history"], history.schema, [history])
+        trials = table(results, rows)
+        _stream(partial["trials"], trials.schema, [trials])
+        params = [name for name in trials.column_names if name.startswith("param_")]
+        labels = trials.select(["trial_id", "job", "repeat", *params])
+        schema = pa.schema([*labels.schema, *metrics_schema()])
+        _stream(partial["metrics"], schema, _labelled_metrics(rows, labels, schema))
+        _stream(partial["memory"], _MEMORY, _memory_tables(rows))
+        for name, path in partial.items():  # only now, so that a full disk leaves the old set
+            path.replace(results.dataset(name))
+    finally:
+        for path in partial.values():
+            path.unlink(missing_ok=True)
+
+
+def _stream(path: Path, schema: Any, tables: Iterable[Any]) -> None:
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for part in tables:
+            writer.write_table(part)
+
+
+def batches_of(attempt: Attempt) -> Iterator[Any]:
+    if not (attempt.outcome and attempt.outcome.checksums):
+        batches = metric_batches(attempt.files.journal)
+        if (first := next(batches, None)) is not None:
+            yield first
+            yield from batches
+            return
+    elif attempt.outcome.metric_rows == 0:
+        return
+    if attempt.files.metrics.exists():
+        with pq.ParquetFile(attempt.files.metrics) as file:
+            yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
+
+
+def _labelled_metrics(rows: Sequence[Row], labels: Any, schema: Any) -> Iterator[Any]:
+    batches: list[Any] = []
+    owners: list[Any] = []
+    held = 0
+
+    def joined() -> Any:
+        metrics = pa.Table.from_batches(batches).combine_chunks()
+        its_labels = labels.take(pa.concat_arrays(owners))
+        batches.clear()
+        owners.clear()
+        return pa.table([*its_labels.columns, *metrics.columns], schema=schema)
+
+    for index, row in enumerate(rows):
+        attempt = row.execution and row.execution.fullest_attempt
+        for batch in batches_of(attempt) if attempt else ():
+            batches.append(batch)
+            owners.append(pa.repeat(index, batch.num_rows))
+            held += batch.num_rows
+            if held >= _BATCH_ROWS or len(batches) >= 2000:
+                yield joined()
+                held = 0
+    if batches:
+        yield joined()
+
+
+def _memory_tables(rows: Sequence[Row]) -> Iterator[Any]:
+    samples = (
+        (row.trial.id, attempt.number, sample["elapsed_s"], sample["epoch"], sample["mib"])
+        for row in rows
+        if row.execution and not row.execution.damage
+        for attempt in row.execution.attempts
+        for sample in read_events(attempt.files.memory)
+    )
+    while batch := list(islice(samples, _BATCH_ROWS)):
+        yield pa.table([list(cells) for cells in zip(*batch, strict=True)], schema=_MEMORY)

@@ -1,0 +1,165 @@
+"""The one class that knows the names in a results folder. docs/results.md describes them."""
+
+import fcntl
+import json
+import os
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tfjobs_worker.protocol import write_atomically
+
+from ..errors import BusyError, MachineError, UsageError
+
+FORMAT = 1
+STAMP = "tfjobs.json"
+DATASETS = ("trials", "metrics", "memory", "history")
+# What may be in a folder before it is stamped: ours, or the file system's.
+_HARMLESS = ("lost+found", ".DS_Store", ".lock", ".gitignore", f".{STAMP}.")
+
+
+class ResultsFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.trials = self.path / "trials"
+        self.plan = self.path / "plan.json"
+        self.report = self.path / "report.html"
+        self.launches = self.path / "launches"
+        self.stale = self.path / ".stale"  # there while the dataset lags behind the attempts
+        self.scratch = self.path / ".scratch"  # needed only while attempts run
+        self.snapshot = self.scratch / "snapshot"
+        self.parents = self.scratch / "parents"
+        self._lock = self.path / ".lock"
+
+    def dataset(self, name: str) -> Path:
+        return self.path / f"{name}.parquet"
+
+    def basis(self, basis: str) -> Path:
+        return self.path / "bases" / f"{basis}.json"
+
+    def relative(self, path: Path) -> str:
+        return str(path)[len(str(self.path)) + 1 :]
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self.path / STAMP)
+
+    def stamp(self) -> dict[str, Any]:
+        try:
+            stamp = dict(json.loads((self.path / STAMP).read_bytes()))
+            written_as = int(stamp["format"])
+        except (FileNotFoundError, NotADirectoryError):
+            raise UsageError(f"{self.path} holds no results. Run `tfjobs launch` first.") from None
+        except (ValueError, KeyError, TypeError):
+            raise MachineError(
+                f'{self.path / STAMP} is damaged. Replace its content with {{"format": {FORMAT}}}.'
+            ) from None
+        if written_as > FORMAT:
+            raise UsageError(f"{self.path} was written by a newer tfjobs. Upgrade to read it.")
+        return stamp
+
+    def write_stamp(self, **facts: Any) -> None:
+        write_atomically(self.path / STAMP, json.dumps({"format": FORMAT, **facts}), durable=True)
+
+    def require_usable(self) -> None:
+        if self.exists:
+            self.stamp()
+        elif self.path.is_file():
+            raise UsageError(f"{self.path} is a file. Give --out a folder.")
+        elif self.path.is_dir():
+            others = [name for name in os.listdir(self.path) if not name.startswith(_HARMLESS)]
+            if others and not self.exists:
+                raise UsageError(
+                    f"{self.path} holds files that tfjobs did not make, such as {others[0]}. "
+                    f"Give --out an empty or new folder, such as {self.path / 'results'}."
+                )
+
+    def create(self) -> None:
+        if not self.exists:
+            self.write_stamp()
+            (self.path / ".gitignore").write_text("*\n")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel drops the lock with the process, so it cannot go stale."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock.open("a+") as lock:
+            if not _try_to_lock(lock.fileno()):
+                holder = self.holder()
+                who = f" (process {holder[1]} on {holder[0]})" if holder else ""
+                raise BusyError(
+                    f"another launch{who} holds {self.path}. Wait for it, or run `tfjobs stop`."
+                )
+            lock.truncate(0)
+            with suppress(OSError):  # `clean` must work on a full disk
+                os.write(lock.fileno(), f"{socket.gethostname()} {os.getpid()}".encode())
+            yield
+
+    def is_locked(self) -> bool:
+        try:
+            with self._lock.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def holder(self) -> tuple[str, int] | None:
+        with suppress(OSError, ValueError):
+            host, pid = self._lock.read_text().split()
+            return host, int(pid)
+        return None
+
+    @contextmanager
+    def writing_the_dataset(self) -> Iterator[None]:
+        with (self.path / ".dataset.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
+
+    def summaries(self) -> Iterator[dict[str, Any]]:
+        """Of earlier launches, newest first."""
+        for path in sorted(self.launches.glob("[0-9]*.json"), reverse=True):
+            with suppress(ValueError):
+                yield json.loads(path.read_bytes())
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    for _ in range(5):  # `status` holds it for an instant, to see whether anyone else does
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.02)
+    return False
+
+
+def remove_tree(path: Path) -> None:
+    """Also where a copy of a read-only folder is in the way."""
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        path.chmod(0o700)
+        for folder, subfolders, _ in os.walk(path):
+            for name in subfolders:
+                if not os.path.islink(inner := os.path.join(folder, name)):
+                    os.chmod(inner, 0o700)
+        shutil.rmtree(path)
+
+
+def locate_results(target: Path, out: Path | None = None) -> ResultsFolder:
+    """Takes a results folder, or a manifest. A manifest with mistakes still names its results."""
+    if out is None and not target.is_dir():
+        from ..manifest.load import locate, read_document
+
+        content = read_document(target).content
+        name = content.get("name") if isinstance(content, dict) else None
+        out = locate(target).parent / "tfjobs-results" / str(name or target.stem)
+    folder = ResultsFolder(out or target)
+    folder.stamp()
+    return folder

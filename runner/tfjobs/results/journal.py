@@ -1,0 +1,57 @@
+"""Summing up what a worker wrote down."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfjobs_worker.protocol import Event
+
+
+@dataclass
+class Story:
+    metrics: dict[str, Any] = field(default_factory=dict)
+    rows: int = 0
+    facts: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    end: Event | None = None
+
+
+def summarise(events: Iterable[Event]) -> Story:
+    story = Story()
+    epochs: dict[str, dict[int, Any]] = {}  # of the fits that may still be running
+    fitted: dict[str, Any] = {}
+    tested: dict[str, Any] = {}
+    logged: dict[str, Any] = {}
+    for event in events:
+        kind, values = event["kind"], event.get("values", {})
+        if kind == "fact":
+            story.facts.update(values)
+            continue
+        story.rows += sum(not isinstance(value, str) for value in values.values())
+        if kind == "train":
+            fitted = epochs.setdefault(event["call"], {})[event["epoch"]] = values
+        elif kind == "kept":
+            fitted = epochs.pop(event["call"], {}).get(event["epoch"], fitted)
+        elif kind == "test":
+            tested = {f"test_{name}": value for name, value in values.items()}
+        elif kind == "log":
+            logged.update(values)
+        elif kind == "note" and event["text"] not in story.notes:
+            story.notes.append(event["text"])
+        elif kind == "end":
+            story.end = event
+    story.metrics = fitted | tested | logged
+    return story
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    """As a terminal would have left them, without a progress bar's earlier states."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - 16_384))
+        lines = file.read().decode(errors="replace").split("\n")
+        shown = (line.rstrip().rpartition("\r")[2].replace("\b", "") for line in lines)
+        return [line for line in shown if line.strip()][-count:]
+    return []

@@ -1,0 +1,69 @@
+"""Telling a leak from warm-up and from a plateau. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import Any
+
+_FEWEST_STEPS = 6
+_NOISE_MIB = 1.0
+_STILL_GROWING = 0.3  # the late slope, as a share of the overall one
+_SLOWER = 1.25
+
+
+def _thirds(values: Sequence[float]) -> tuple[float, float, float, int]:
+    """The median of each third, and the steps between the first and the last of them."""
+    size = max(1, len(values) // 3)
+    middle = values[size : len(values) - size] or values
+    return median(values[:size]), median(middle), median(values[-size:]), len(values) - size
+
+
+def after_warm_up(values: Sequence[float]) -> Sequence[float]:
+    return values[max(1, len(values) // 10) :]
+
+
+def slope(levels: Sequence[float]) -> float:
+    first, _, last, steps = _thirds(levels)
+    return (last - first) / steps if steps else 0.0
+
+
+def leak_rate(levels: Sequence[float]) -> float | None:
+    """MiB a step: 0 where memory has settled, and None where there are too few steps to tell."""
+    if len(levels) < _FEWEST_STEPS:
+        return None
+    steady = after_warm_up(levels)
+    late = steady[-max(_FEWEST_STEPS - 1, 2 * len(steady) // 3) :]
+    first, middle, last, _ = _thirds(late)
+    # One jump, however high, lifts only one of the two gaps.
+    climbs = min(middle - first, last - middle) > max(_NOISE_MIB, 0.15 * (last - first))
+    return slope(late) if climbs and slope(late) > _STILL_GROWING * slope(steady) else 0.0
+
+
+def slowdown(seconds: Sequence[float]) -> float | None:
+    """How many times longer the last steps take than the first, if that is a steady trend."""
+    if len(seconds) < _FEWEST_STEPS:
+        return None
+    first, middle, last, _ = _thirds(after_warm_up(seconds))
+    noticeable = first > 0 and last > _SLOWER * first and last - first > 0.1
+    return last / first if noticeable and first < middle < last else None
+
+
+def find_leak(samples: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
+    """Judges the outermost loop that is long enough: rounds, else fits, else one fit's epochs."""
+    series: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+    for sample in samples:
+        if "unit" in sample:
+            series[sample["unit"], sample["of"]].append(sample)
+    rank = {"round": 2, "fit": 1, "epoch": 0}
+    long_enough = [(key[0], marks) for key, marks in series.items() if len(marks) >= _FEWEST_STEPS]
+    if not long_enough:
+        return None
+    unit, marks = max(long_enough, key=lambda found: (rank[found[0]], len(found[1])))
+    levels, seconds = [mark["mib"] for mark in marks], [mark["seconds"] for mark in marks]
+    return {
+        "unit": unit,
+        "steps": len(marks),
+        "mib_per_step": leak_rate(levels),
+        "last_mib": levels[-1],
+        "slowdown": slowdown(seconds),
+    }

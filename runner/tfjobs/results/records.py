@@ -1,0 +1,228 @@
+"""What is on disk about each trial: its executions, their attempts and how those ended."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from tfjobs_worker.protocol import AttemptFiles, Request, read_record, write_atomically
+
+from ..trials import Trial
+from .folder import ResultsFolder
+
+Verdict = Literal["succeeded", "failed", "pruned", "cancelled", "recycled"]
+Status = Literal["succeeded", "failed", "pruned", "cancelled", "running", "pending"]
+Cause = Literal[
+    "error", "out_of_memory", "gpu_out_of_memory", "timeout", "killed", "replay_mismatch", "lost"
+]
+DONE = ("succeeded", "pruned")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    started_at: float
+    finished_at: float
+    cause: Cause | None = None
+    error: str | None = None
+    peak_memory_mib: float | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+    metric_rows: int = 0
+    facts: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    leak: dict[str, Any] | None = None
+    checksums: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def duration_s(self) -> float:
+        return max(0.0, self.finished_at - self.started_at)
+
+
+@dataclass
+class Attempt:
+    number: int
+    files: AttemptFiles
+    request: Request
+    outcome: Outcome | None = None
+
+    @property
+    def is_queued(self) -> bool:
+        on_a_cluster = self.request.executor == "slurm"
+        return on_a_cluster and self.outcome is None and not self.files.claim.exists()
+
+
+@dataclass
+class Execution:
+    """One go at a trial, over as many attempts as it takes."""
+
+    number: int
+    folder: Path
+    trial: Trial
+    attempts: list[Attempt] = field(default_factory=list)
+    damage: str | None = None  # the file at fault
+    cleaned: bool = False  # only its row in the history is left
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "trial.json"
+
+    @property
+    def cleaned_mark(self) -> Path:
+        return self.folder / "cleaned"
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "files"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    def attempt_files(self, number: int) -> AttemptFiles:
+        return AttemptFiles(self.folder / f"attempt-{number}")
+
+    @property
+    def work_dir(self) -> Path:
+        """Not read from the request as it is, since a results folder may have been moved."""
+        written = self.attempts[-1].request.work_dir if self.attempts else ""
+        return self.files / written.rpartition(f"/{self.folder.name}/files")[2].lstrip("/")
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [attempt.outcome for attempt in self.attempts if attempt.outcome]
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and not self.attempts[-1].outcome else None
+
+    @property
+    def status(self) -> Status:
+        if self.damage:
+            return "failed"
+        if not self.attempts:
+            return "pending"
+        outcome = self.attempts[-1].outcome
+        if outcome is None:
+            return "running"
+        return "pending" if outcome.verdict == "recycled" else outcome.verdict
+
+    @property
+    def failure(self) -> tuple[Cause | None, str | None]:
+        if self.damage:
+            return "lost", f"{self.damage} is damaged; launch again to rerun this trial"
+        if self.status != "failed":
+            return None, None
+        last = self.outcomes[-1]
+        mismatch = next((o for o in self.outcomes if o.cause == "replay_mismatch"), None)
+        if mismatch and last.cause == "out_of_memory":
+            return "replay_mismatch", (
+                f"it does not fit in memory, and cannot be recycled: {mismatch.error}. Make the "
+                "script repeat itself (seed every generator, sort file lists, keep the time out "
+                "of file names), or give it more memory"
+            )
+        return last.cause, last.error
+
+    @property
+    def fullest_attempt(self) -> Attempt | None:
+        """Whose metrics stand for the trial. A resumed attempt's include all the earlier ones."""
+        if not self.attempts or self.damage:
+            return None
+        if self.status in (*DONE, "running"):
+            return self.attempts[-1]
+        return max(reversed(self.attempts), key=lambda a: a.outcome.metric_rows if a.outcome else 0)
+
+
+def checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            total = zlib.crc32(chunk, total)
+    return total
+
+
+def _numbered(folder: Path, prefix: str) -> list[int]:
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    numbers = (name.removeprefix(prefix) for name in names if name.startswith(prefix))
+    return sorted(int(number) for number in numbers if number.isdecimal())
+
+
+def execution_folder(results: ResultsFolder, trial_id: str, number: int) -> Path:
+    return results.trials / trial_id / f"run-{number}"
+
+
+def next_execution_number(results: ResultsFolder, trial_id: str) -> int:
+    return max(_numbered(results.trials / trial_id, "run-"), default=0) + 1
+
+
+def read_executions(results: ResultsFolder) -> dict[str, list[Execution]]:
+    """By trial id, oldest first."""
+    planned = {trial.id: trial for trial in read_plan(results)}
+    found: dict[str, list[Execution]] = {}
+    for trial_id in sorted(os.listdir(results.trials)) if results.trials.is_dir() else ():
+        for number in _numbered(results.trials / trial_id, "run-"):
+            stand_in = planned.get(trial_id) or Trial(trial_id, "", 0, 0, {}, "")
+            execution = Execution(number, execution_folder(results, trial_id, number), stand_in)
+            if _read_execution(execution):
+                found.setdefault(trial_id, []).append(execution)
+    return found
+
+
+def _read_execution(execution: Execution) -> bool:
+    """Returns False for a folder that a launcher made and then died before using."""
+    numbers = _numbered(execution.folder, "attempt-")
+    reading, execution.cleaned = execution.record, execution.cleaned_mark.exists()
+    try:
+        execution.trial = read_record(reading, Trial)
+        for number in numbers:
+            files = execution.attempt_files(number)
+            if not files.request.exists() and not files.log.exists():
+                continue
+            attempt = Attempt(number, files, read_record(reading := files.request, Request))
+            reading = files.outcome
+            if reading.exists() or number != numbers[-1] or _was_settled(files):
+                attempt.outcome = read_record(reading, Outcome)
+                for name, expected in attempt.outcome.checksums.items():
+                    reading = files.folder / name
+                    if not execution.cleaned and checksum(reading) != expected:
+                        raise ValueError("checksum")
+            execution.attempts.append(attempt)
+    except (FileNotFoundError, ValueError):
+        execution.damage = str(reading)
+    return bool(execution.attempts or (execution.damage and numbers))
+
+
+def _was_settled(files: AttemptFiles) -> bool:
+    return files.exit.exists() and not files.journal.exists()
+
+
+def current_execution(trial: Trial, executions: Iterable[Execution]) -> Execution | None:
+    """The latest that counts for the trial. Undoing an edit brings earlier results back."""
+    recent = (e for e in executions if e.number >= trial.first_run and not e.cleaned)
+    usable = (execution for execution in recent if execution.trial.basis == trial.basis)
+    return max(usable, key=lambda execution: execution.number, default=None)
+
+
+def read_plan(results: ResultsFolder) -> list[Trial]:
+    """The trials of the manifest as last launched. If that list is damaged, the latest of each."""
+    try:
+        return [Trial(**row) for row in json.loads(results.plan.read_bytes())]
+    except (FileNotFoundError, ValueError, TypeError):
+        pass
+    latest = {}
+    for path in sorted(results.trials.glob("*/run-*/trial.json"), key=os.path.getmtime):
+        try:
+            latest[path.parts[-3]] = read_record(path, Trial)
+        except ValueError:
+            continue
+    return list(latest.values())
+
+
+def write_plan(results: ResultsFolder, trials: Iterable[Trial]) -> None:
+    rows = ",\n".join(json.dumps(vars(trial)) for trial in trials)
+    write_atomically(results.plan, f"[\n{rows}\n]\n", durable=True)

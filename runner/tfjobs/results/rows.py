@@ -1,0 +1,150 @@
+"""A trial as one row of `trials.parquet`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ..trials import Trial
+from .columns import columns
+from .folder import ResultsFolder
+from .records import Execution, Status, current_execution, read_executions, read_plan
+from .settle import Ended, outcome_of
+
+_TIME = pa.timestamp("us", tz="UTC")
+_FIXED = {
+    "trial_id": pa.string(),
+    "job": pa.string(),
+    "repeat": pa.int64(),
+    "seed": pa.int64(),
+    "status": pa.string(),
+    "cause": pa.string(),
+    "error": pa.string(),
+    "attempts": pa.int64(),
+    "recycles": pa.int64(),
+    "resumed_exactly": pa.bool_(),
+    "cpus": pa.float64(),
+    "files_path": pa.string(),
+    "started_at": _TIME,
+    "finished_at": _TIME,
+    "duration_s": pa.float64(),
+    "peak_memory_mib": pa.float64(),
+    "memory_limit_mib": pa.float64(),
+    "gpus": pa.float64(),
+    "peak_gpu_memory_mib": pa.float64(),
+    "leak_mib_per_epoch": pa.float64(),
+    "executor": pa.string(),
+    "image": pa.string(),
+    "tensorflow_version": pa.string(),
+    "allocator": pa.string(),
+    "values_json": pa.string(),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    trial: Trial
+    execution: Execution | None
+
+    @property
+    def status(self) -> Status:
+        return "pending" if self.is_queued or not self.execution else self.execution.status
+
+    @property
+    def is_open(self) -> bool:
+        """Running or queued."""
+        return self.execution is not None and self.execution.status == "running"
+
+    @property
+    def is_queued(self) -> bool:
+        attempt = self.execution.open_attempt if self.execution else None
+        return attempt is not None and self.is_open and attempt.is_queued
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        attempt = self.execution and self.execution.fullest_attempt
+        return attempt.outcome.metrics if attempt and attempt.outcome else {}
+
+    @property
+    def leak(self) -> dict[str, Any] | None:
+        leaks = [o.leak for o in self.execution.outcomes if o.leak] if self.execution else []
+        return max(leaks, key=lambda leak: leak["steps"], default=None)
+
+    def fact(self, name: str) -> Any:
+        outcomes = reversed(self.execution.outcomes) if self.execution else ()
+        return next((outcome.facts[name] for outcome in outcomes if name in outcome.facts), None)
+
+
+def current_rows(trials: Sequence[Trial], executions: Mapping[str, list[Execution]]) -> list[Row]:
+    return [Row(trial, current_execution(trial, executions.get(trial.id, ()))) for trial in trials]
+
+
+def read_rows(results: ResultsFolder) -> tuple[list[Row], dict[str, list[Execution]]]:
+    """For readers: attempts that ended while no launcher looked are judged, but not written."""
+    executions = read_executions(results)
+    for execution in (e for of_a_trial in executions.values() for e in of_a_trial):
+        attempt = execution.open_attempt
+        if attempt and attempt.files.exit.exists() and attempt.files.journal.exists():
+            if attempt.request.executor == "slurm" and not attempt.files.reaped.exists():
+                continue  # Slurm ended it, and only a launcher asks why
+            outcome = outcome_of(attempt, Ended())
+            if outcome.facts.get("damaged"):
+                execution.damage = str(attempt.files.journal)
+            elif attempt.files.journal.exists():  # or a launcher settled it meanwhile
+                attempt.outcome = outcome
+    return current_rows(read_plan(results), executions), executions
+
+
+def _fixed_cells(results: ResultsFolder, row: Row) -> dict[str, Any]:
+    trial, execution = row.trial, row.execution
+    cells: dict[str, Any] = {
+        "trial_id": trial.id,
+        "job": trial.job,
+        "repeat": trial.repeat,
+        "seed": trial.seed,
+        "status": row.status,
+        "attempts": 0,
+        "recycles": 0,
+        "resumed_exactly": True,
+        "values_json": json.dumps(trial.values, ensure_ascii=False),
+    }
+    if execution is None:
+        return cells
+    cause, error = execution.failure
+    cells.update(cause=cause, error=error and error.encode(errors="replace").decode())
+    if not execution.attempts:
+        return cells
+    outcomes, request = execution.outcomes, execution.attempts[-1].request
+    peaks = [outcome.peak_memory_mib for outcome in outcomes if outcome.peak_memory_mib]
+    gpu_peaks = (outcome.facts.get("peak_gpu_memory_mib") for outcome in outcomes)
+    ended = row.status not in ("running", "pending") and bool(outcomes)
+    return cells | {
+        "attempts": len(execution.attempts),
+        "recycles": sum(outcome.verdict == "recycled" for outcome in outcomes),
+        "resumed_exactly": not outcomes or outcomes[-1].facts.get("resumed_exactly", True),
+        "cpus": request.cpus,
+        "files_path": None if execution.cleaned else results.relative(execution.work_dir),
+        "started_at": round(1e6 * (outcomes[0].started_at if outcomes else request.requested_at)),
+        "finished_at": round(1e6 * outcomes[-1].finished_at) if ended else None,
+        "duration_s": sum(outcome.duration_s for outcome in outcomes) if outcomes else None,
+        "peak_memory_mib": max(peaks, default=None),
+        "memory_limit_mib": request.memory_limit / 2**20,
+        "gpus": request.gpus,
+        "peak_gpu_memory_mib": max(filter(None, gpu_peaks), default=None),
+        "leak_mib_per_epoch": row.leak and row.leak["mib_per_step"],
+        "executor": request.executor,
+        "image": request.image,
+        "tensorflow_version": row.fact("tensorflow_version"),
+        "allocator": row.fact("allocator"),
+        "launch_id": request.launch_id,
+    }
+
+
+def table(results: ResultsFolder, rows: Sequence[Row], *, with_launch_id: bool = False) -> Any:
+    types = _FIXED | ({"launch_id": pa.string()} if with_launch_id else {})
+    cells = [_fixed_cells(results, row) for row in rows]
+    fixed = {name: pa.array([c.get(name) for c in cells], kind) for name, kind in types.items()}
+    params = columns("param_", [row.trial.values for row in rows])
+    return pa.table(fixed | params | columns("metric_", [row.metrics for row in rows]))

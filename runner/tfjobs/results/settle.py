@@ -1,0 +1,162 @@
+"""Closing an attempt: judging how it ended, and writing that down before anything is removed."""
+
+import errno
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfjobs_worker.protocol import Exit, read_events, read_record, write_metrics, write_record
+
+from ..source.workdir import tidy
+from ..units import MIB, format_duration, format_size
+from .folder import remove_tree
+from .journal import Story, last_lines, summarise
+from .leaks import find_leak
+from .records import DONE, Attempt, Cause, Execution, Outcome, Verdict, checksum
+
+_NEAR_THE_LIMIT = 0.95
+_GOOD_ENDINGS: dict[str, Verdict] = {
+    "finished": "succeeded",
+    "recycled": "recycled",
+    "cut_short": "pruned",
+}
+NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+
+
+@dataclass(frozen=True)
+class Ended:
+    """What an executor knows about an attempt that runs no more."""
+
+    code: int | None = None
+    out_of_memory: bool = False
+    lost: bool = False  # with its engine or machine, through no fault of its own
+    detail: str = ""
+    cause: Cause | None = None  # where a scheduler ended it and said why, with `detail` in words
+    started_at: float | None = None  # where it waited in a queue first
+
+
+Judgement = tuple[Verdict, Cause | None, str | None]
+
+
+def judge(
+    attempt: Attempt, ended: Ended, seen: Exit | None, story: Story, last_mib: float
+) -> Judgement:
+    """Pure, but for a look at the stop file and the log."""
+    request, stopped_for = attempt.request, seen and seen.stopped_for
+    ending = story.end["ending"] if story.end else ""
+    out_of_memory = f"it needed more than its {format_size(request.memory_limit)} of memory"
+    if reason := story.facts.get("cannot_checkpoint"):
+        out_of_memory += f", and could not be recycled because {reason}"
+
+    # A script may answer SIGTERM by wrapping up early and exiting 0. That is no result.
+    if seen and seen.code == 0 and not (stopped_for or ended.out_of_memory or ended.cause):
+        if ending in _GOOD_ENDINGS:
+            return _GOOD_ENDINGS[ending], None, None
+        return "failed", "error", "the process exited before the script finished, as by os._exit"
+    if stopped_for == "timeout":
+        return (
+            "failed",
+            "timeout",
+            f"it ran out of time after {format_duration(request.timeout_s or 0)}",
+        )
+    if stopped_for == "pruned":
+        return "pruned", None, None
+    if stopped_for == "out_of_memory" or ended.out_of_memory:
+        return "failed", "out_of_memory", out_of_memory
+    if stopped_for == "cancelled" or (seen is None and attempt.files.stop.exists()):
+        return "cancelled", None, None
+    if ended.cause:
+        return "failed", ended.cause, ended.detail
+    if story.end and stopped_for is None and ending not in _GOOD_ENDINGS:
+        error = story.end["error"]
+        if error.removeprefix("SystemExit: ").isdecimal():  # argparse has printed the reason
+            printed = [
+                line for line in last_lines(attempt.files.log, 40) if "error" in line.lower()
+            ]
+            error += f" ({printed[-1][:300]})" if printed else ""
+        return "failed", "error" if ending == "unused_value" else story.end["ending"], error
+    if ended.lost and (seen is None or seen.code < 0 or stopped_for):
+        return "failed", "lost", f"it was lost, as in a restart. {ended.detail}".strip()
+
+    code = seen.code if seen else ended.code
+    number = (
+        -code if code and code < 0 else code - 128 if code and not seen and code > 128 else None
+    )
+    if number == signal.SIGKILL and last_mib * MIB >= _NEAR_THE_LIMIT * request.memory_limit:
+        return "failed", "out_of_memory", out_of_memory  # engines do not always report it
+    if stopped_for or code is None or number in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP):
+        return "failed", "killed", "it was killed by something other than tfjobs"
+    if number and number in signal.valid_signals():
+        return "failed", "error", f"it crashed: {signal.strsignal(number)}"
+    said = ended.detail or "".join(last_lines(attempt.files.log, 1))
+    return "failed", "error", f"it exited with status {code}. {said}".strip()
+
+
+def outcome_of(attempt: Attempt, ended: Ended) -> Outcome:
+    files, seen = attempt.files, None
+    with suppress(OSError, ValueError):
+        seen = read_record(files.exit, Exit)
+    try:
+        story, samples = summarise(read_events(files.journal)), list(read_events(files.memory))
+    except (ValueError, KeyError):
+        now = attempt.request.requested_at
+        damage = f"{files.journal} or {files.memory.name} beside it was damaged"
+        return Outcome("failed", now, now, "lost", damage, facts={"damaged": True})
+    levels = [sample["mib"] for sample in samples]
+    verdict, cause, error = judge(attempt, ended, seen, story, max(levels[-2:], default=0))
+    started_at = seen.started_at if seen else ended.started_at or attempt.request.requested_at
+    facts: dict[str, Any] = {**story.facts, "steps": sum(s.get("is_step", 0) for s in samples)}
+    if story.end and verdict == "failed":
+        facts.update(ending=story.end["ending"], paths=story.end["paths"])
+    if cause == "timeout" and not (seen and seen.stopped_for == "timeout"):
+        facts["cut_off"] = True  # by the scheduler's limit, not the trial's own
+    return Outcome(
+        verdict=verdict,
+        cause=cause,
+        error=error,
+        started_at=started_at,
+        finished_at=seen.finished_at if seen else started_at + max(_elapsed(samples), default=0),
+        peak_memory_mib=max([*levels, seen.peak_memory_mib if seen else 0]) or None,
+        metrics=story.metrics,
+        metric_rows=story.rows,
+        facts=facts,
+        notes=story.notes,
+        leak=find_leak(samples),
+    )
+
+
+def _elapsed(samples: list[dict[str, Any]]) -> list[float]:
+    return [sample["elapsed_s"] for sample in samples]
+
+
+def settle(execution: Execution, attempt: Attempt, outcome: Outcome) -> None:
+    files = attempt.files
+    if outcome.facts.get("damaged"):
+        files.journal.unlink(missing_ok=True)
+        files.memory.unlink(missing_ok=True)
+    if _rows_in_parquet(attempt) != outcome.metric_rows:  # the worker was brief, or killed
+        write_metrics(files)
+    written = (path for path in (files.metrics, files.memory) if path.exists())
+    outcome = replace(outcome, checksums={path.name: checksum(path) for path in written})
+    with suppress(FileNotFoundError):
+        tidy(execution.files, files.request.stat().st_mtime_ns)
+    execution.work_dir.mkdir(parents=True, exist_ok=True)
+    files.log.touch()
+    write_record(files.outcome, outcome, durable=True)
+    attempt.outcome = outcome
+    for path in (files.journal, files.stop, files.parent, files.reaped):
+        path.unlink(missing_ok=True)
+    if outcome.verdict in DONE:
+        remove_tree(execution.checkpoints)
+
+
+def _rows_in_parquet(attempt: Attempt) -> int | None:
+    try:
+        return int(pq.read_metadata(attempt.files.metrics).num_rows)
+    except (OSError, pa.ArrowException):
+        return None
