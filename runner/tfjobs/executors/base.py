@@ -1,0 +1,117 @@
+"""What every executor does. It never schedules or retries, and each call is safe to repeat."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfjobs_worker.protocol import AttemptFiles
+
+from ..manifest import Job
+from ..manifest.text import Place
+from ..results.settle import Ended
+
+
+@dataclass(frozen=True)
+class Card:
+    id: str
+    memory_mib: int
+
+
+@dataclass(frozen=True)
+class Capacity:
+    cpus: int
+    memory: int  # what trials may use between them
+    cards: tuple[Card, ...] = ()
+    is_cluster: bool = False  # then it places trials itself, and the above is its largest node
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What a job's trials run in."""
+
+    python: str
+    image: str | None
+    env: Mapping[str, str]
+    image_file: Path | None = None  # the same image, for Apptainer
+
+
+@dataclass(frozen=True)
+class Task:
+    """One run of the worker, described in full before it is sent."""
+
+    files: AttemptFiles
+    trial_id: str
+    runtime: Runtime
+    env: Mapping[str, str]  # may hold secrets, so a task is never written down
+    worker_root: Path  # the directory to start in, which is how Python finds the worker
+    writable: tuple[Path, ...]
+    read_only: tuple[Path, ...]
+    cpus: float
+    memory: int
+    gpu_ids: tuple[str, ...]
+    network: bool
+    gpus: float = 0
+    timeout_s: float | None = None
+    forked: bool = False
+    verb: str = "run"
+
+    @property
+    def command(self) -> list[str]:
+        return [self.runtime.python, "-m", "tfjobs_worker", self.verb, str(self.files.folder)]
+
+
+class Executor(ABC):
+    name: str
+    protects_data: bool  # whether `data` is mounted read-only
+    keeps_time = False  # whether it ends an attempt that hangs past its timeout
+
+    def __init__(self) -> None:
+        self.woken = threading.Event()
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def capacity(self) -> Capacity: ...
+
+    def room(self) -> int | None:
+        """How many more tasks it takes now, if it has a queue."""
+        return None
+
+    def hindrance(self) -> str | None:
+        """What holds its tasks up, if the user should know."""
+        return None
+
+    @abstractmethod
+    def refusals(self, job: Job) -> list[tuple[Place, str]]:
+        """The keys that this executor cannot honour."""
+
+    @abstractmethod
+    def prepare(self, job: Job, say: Callable[[str], None]) -> Runtime: ...
+
+    @abstractmethod
+    def start(self, task: Task) -> None: ...
+
+    @abstractmethod
+    def poll(self, attempts: Collection[AttemptFiles]) -> dict[AttemptFiles, Ended]:
+        """Those that have ended. They need not have been started by this process."""
+
+    @abstractmethod
+    def kill(self, attempt: AttemptFiles) -> None:
+        """Returns once nothing of it runs. The polite way to end an attempt is its stop file."""
+
+    @abstractmethod
+    def remove(self, attempt: AttemptFiles) -> None: ...
+
+    @abstractmethod
+    def close(self, still_open: Collection[AttemptFiles]) -> None:
+        """Removes all that is left of this results folder's attempts, but for these."""
+
+    def wait(self, timeout_s: float) -> bool:
+        """Returns early, with True, when an attempt may have ended."""
+        woken = self.woken.wait(timeout_s)
+        if woken:
+            self.woken.clear()
+        return woken

@@ -1,0 +1,120 @@
+"""A task as the arguments that create a container. Nothing is sent from here."""
+
+import getpass
+import os
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from tfjobs_worker.protocol import AttemptFiles
+
+from ..digest import digest
+from ..manifest import Job
+from ..manifest.text import Place
+from ..units import MIB
+from .base import Task
+
+TRIAL_LABEL = "tfjobs.trial"
+RESULTS_LABEL = "tfjobs.results"
+_PRELOADS = {"glibc": "", "jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
+
+
+def refusals_in_a_container(job: Job) -> list[tuple[Place, str]]:
+    if job.software.image and job.allocator == "jemalloc":
+        return [(("remedies",), "jemalloc is not added to a ready `image`; use `base_image`")]
+    return []
+
+
+def preload_for(job: Job, baked: str) -> str:
+    """LD_PRELOAD, with the job's allocator in place of the image's."""
+    others = [library for library in baked.replace(":", " ").split() if "malloc" not in library]
+    return " ".join(filter(None, [_PRELOADS[job.allocator or "tcmalloc"], *others]))
+
+
+def container_name(attempt: AttemptFiles) -> str:
+    return f"tfjobs-{digest(str(attempt.folder))}"
+
+
+def _caches() -> tuple[Path, Path]:
+    """Keras's own, so that what the user has downloaded is there, and one for all other tools."""
+    keras = Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser().absolute()
+    return keras, platformdirs.user_cache_path("tfjobs") / "shared"
+
+
+def make_caches() -> None:
+    for cache in _caches():
+        cache.mkdir(parents=True, exist_ok=True)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "tfjobs"
+
+
+def environment_of(task: Task) -> dict[str, str]:
+    keras, cache = _caches()
+    return {
+        # The same home as at the desk, so that `~/data` means the same. It is read-only.
+        "HOME": str(Path.home()),
+        "USER": _user_name(),
+        "KERAS_HOME": str(keras),
+        "XDG_CACHE_HOME": str(cache),
+        "MPLCONFIGDIR": str(cache / "matplotlib"),
+        "CUDA_CACHE_PATH": str(cache / "cuda"),
+        "SCIKIT_LEARN_DATA": str(cache / "scikit-learn"),
+        "TFDS_DATA_DIR": str(cache / "tensorflow-datasets"),
+        **task.runtime.env,
+        **task.env,
+    }
+
+
+def access_of(task: Task) -> dict[Path, bool]:
+    """The host's paths that it sees, and whether each is read-only."""
+    access = dict.fromkeys((task.worker_root, *task.read_only), True)
+    return access | dict.fromkeys((*_caches(), *task.writable), False)
+
+
+def _mounts(task: Task) -> list[dict[str, Any]]:
+    access = access_of(task)
+    binds = [
+        {"Type": "bind", "Source": str(path.resolve()), "Target": str(path), "ReadOnly": read_only}
+        for path, read_only in access.items()
+    ]
+    # A volume, because a tmpfs would count against the memory limit.
+    return binds if Path("/tmp") in access else [{"Type": "volume", "Target": "/tmp"}, *binds]
+
+
+def container_request(task: Task, results: Path, *, rootless: bool) -> dict[str, Any]:
+    """The body of the engine's `POST /containers/create`."""
+    host: dict[str, Any] = {
+        "Mounts": _mounts(task),
+        "Tmpfs": {"/var/tmp": ""},
+        "ReadonlyRootfs": True,  # a write that would vanish with the container fails instead
+        "Memory": task.memory,
+        "MemorySwap": task.memory,
+        "ShmSize": max(64 * MIB, task.memory // 2),
+        "NanoCpus": round(task.cpus * 1e9),
+        "CapDrop": ["ALL"],
+        "SecurityOpt": ["no-new-privileges", "label=disable"],  # SELinux would bar the mounts
+        "GroupAdd": [] if rootless else [str(group) for group in os.getgroups()],
+        "NetworkMode": "default" if task.network else "none",
+        "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
+    }
+    if task.gpu_ids:
+        capabilities = [["gpu", "compute", "utility"]]
+        host["DeviceRequests"] = [{"DeviceIDs": list(task.gpu_ids), "Capabilities": capabilities}]
+    return {
+        "Image": task.runtime.image,
+        "Entrypoint": task.command,  # the supervisor reaps orphans and handles SIGTERM, as an init
+        "Cmd": [],
+        "Healthcheck": {"Test": ["NONE"]},
+        "WorkingDir": str(task.worker_root),
+        "Env": [f"{name}={value}" for name, value in environment_of(task).items()],
+        # Under a rootless engine, root in the container is the caller outside it.
+        "User": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
+        "Labels": {TRIAL_LABEL: task.trial_id, RESULTS_LABEL: str(results)},
+        "HostConfig": host,
+    }

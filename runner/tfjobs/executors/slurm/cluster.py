@@ -1,0 +1,80 @@
+"""What the cluster has, and whether it would take a job."""
+
+import difflib
+import os
+from contextlib import suppress
+from functools import cached_property
+
+from ...errors import MachineError
+from ...manifest import Job, Slurm
+from ...manifest.text import Place
+from ...units import MIB
+from ..base import Capacity
+from . import commands
+from .commands import NoAnswerError, Node, QueueFullError, RefusedError
+from .job import resource_options
+
+
+class Cluster:
+    def __init__(self, settings: Slurm) -> None:
+        self._settings = settings
+
+    @cached_property
+    def _all_nodes(self) -> list[Node]:
+        try:
+            nodes = commands.list_nodes()
+        except (NoAnswerError, RefusedError) as error:
+            raise MachineError(
+                f"Slurm does not answer ({error}). Launch again once `sinfo` works."
+            ) from error
+        if not nodes:
+            raise MachineError("Slurm shows no nodes. Launch again once `sinfo` lists some.")
+        return nodes
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        """Those that our jobs can get."""
+        named = (self._settings.partition or os.environ.get("SBATCH_PARTITION", "")).split(",")
+        nodes = self._all_nodes
+        by_default = [node for node in nodes if node.in_default_partition]
+        return [node for node in nodes if node.partition in named] or by_default or nodes
+
+    @cached_property
+    def most_minutes(self) -> int | None:
+        return min(filter(None, (node.minutes for node in self._nodes)), default=None)
+
+    @cached_property
+    def capacity(self) -> Capacity:
+        cpus, memory = max(n.cpus for n in self._nodes), max(n.memory for n in self._nodes)
+        return Capacity(cpus, memory, is_cluster=True)
+
+    def refusals(self, job: Job) -> list[tuple[Place, str]]:
+        found: list[tuple[Place, str]] = []
+        if job.isolation == "fork":
+            found.append((("isolation",), '"fork" is for one machine; remove it to use Slurm'))
+        if job.resources.gpus % 1:
+            found.append((("resources", "gpus"), "Slurm gives out whole cards; ask for 1"))
+        known = sorted({node.partition for node in self._all_nodes})
+        for name in filter(None, (self._settings.partition or "").split(",")):
+            if name not in known:
+                near = ", ".join(difflib.get_close_matches(name, known, n=1) or known)
+                found.append((("slurm", "partition"), f"there is no {name!r}; try {near}"))
+        return found or self._rehearse(job)
+
+    def _rehearse(self, job: Job) -> list[tuple[Place, str]]:
+        wanted, most = job.resources, self.capacity
+        options = resource_options(
+            self._settings,
+            cpus=min(wanted.cpus or 1, most.cpus),  # too much of these is reported in its place
+            memory=min(wanted.memory or 256 * MIB, most.memory),
+            gpus=wanted.gpus,
+            timeout_s=job.timeout,
+            most_minutes=self.most_minutes,
+        )
+        try:
+            with suppress(NoAnswerError, QueueFullError):
+                commands.rehearse(options)
+        except RefusedError as error:
+            advice = "change `resources` or the `slurm` block"
+            return [((), f"Slurm refuses {' '.join(options)} ({error}); {advice}")]
+        return []

@@ -1,0 +1,122 @@
+"""A task as sbatch's options, script and variables. Nothing is sent from here."""
+
+import csv
+import io
+import math
+import os
+import shlex
+from pathlib import Path
+
+from ...manifest import Slurm
+from ...units import MIB
+from .. import container, process
+from ..base import Task
+
+_START_UP_S = 300  # the supervisor keeps the trial's time; Slurm's limit is only behind it
+
+# Whoever creates the claim has the attempt, so a job that was sent twice, or was given up while it
+# waited, does nothing. Slurm may signal the shell alone. `reaped` says that it did not.
+_SCRIPT = """\
+#!/bin/sh
+[ ! -e {stop} ] || exit 0
+(set -C; echo "$SLURM_JOB_ID" >{claim}) 2>/dev/null || exit 0
+{work} &
+trap 'kill $!; wait; exit 143' TERM
+wait $!
+status=$?
+echo "$status" >{reaped}
+exit "$status"
+"""
+# The scratch folder holds the container's /tmp, which would otherwise be a little memory.
+_IN_APPTAINER = """\
+export APPTAINERENV_CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES"
+scratch=$(mktemp -d) || exit
+trap 'rm -rf "$scratch"' EXIT
+apptainer --quiet exec --workdir "$scratch" {arguments}"""
+
+
+def resource_options(
+    settings: Slurm,
+    *,
+    cpus: float,
+    memory: int,
+    gpus: float,
+    timeout_s: float | None,
+    most_minutes: int | None,
+) -> list[str]:
+    """The last of a kind counts, so the user's options may set the time or the type of card."""
+    options = [f"--gres=gpu:{gpus:g}"] if gpus else []
+    if timeout_s:
+        minutes = math.ceil((timeout_s + _START_UP_S) / 60)
+        options.append(f"--time={min(minutes, most_minutes or minutes)}")
+    options += [f"--partition={settings.partition}"] if settings.partition else []
+    options += [f"--account={settings.account}"] if settings.account else []
+    size = [f"--cpus-per-task={math.ceil(cpus)}", f"--mem={math.ceil(memory / MIB)}M"]
+    return [*options, *settings.options, *size, "--nodes=1", "--ntasks=1"]
+
+
+def _literal(path: Path) -> str:
+    """In --output, % starts a pattern, unless the name has a backslash."""
+    text = str(path)
+    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+
+
+def sbatch_options(task: Task, settings: Slurm, most_minutes: int | None) -> list[str]:
+    return [
+        f"--comment={task.trial_id}",
+        *resource_options(
+            settings,
+            cpus=task.cpus,
+            memory=task.memory,
+            gpus=task.gpus,
+            timeout_s=task.timeout_s,
+            most_minutes=most_minutes,
+        ),
+        f"--job-name={container.container_name(task.files)}",
+        f"--chdir={task.worker_root}",
+        f"--output={_literal(task.files.slurm_log)}",
+        "--open-mode=append",
+        "--no-requeue",  # a second run needs an attempt of its own
+    ]
+
+
+def _mount(path: Path, read_only: bool) -> str:
+    line = io.StringIO()
+    fields = ["type=bind", f"src={path.resolve()}", f"dst={path}", *["ro"] * read_only]
+    csv.writer(line, lineterminator="").writerow(fields)
+    return f"--mount={line.getvalue()}"
+
+
+def _through_apptainer(task: Task, image: Path) -> str:
+    isolation = ["--containall", "--no-eval", "--no-mount=home,cwd"]
+    isolation += ["--nv"] if task.gpus else []
+    isolation += [] if task.network else ["--net", "--network=none"]
+    mounts = [_mount(path, read_only) for path, read_only in container.access_of(task).items()]
+    home = ["env", f"HOME={Path.home()}"]  # which Apptainer does not take as a variable
+    rest = [*isolation, *mounts, f"--pwd={task.worker_root}", str(image), *home, *task.command]
+    return _IN_APPTAINER.format(arguments=shlex.join(rest))
+
+
+def job_script(task: Task) -> str:
+    image = task.runtime.image_file
+    work = _through_apptainer(task, image) if image else shlex.join(task.command)
+    return _SCRIPT.format(
+        stop=shlex.quote(str(task.files.stop)),
+        claim=shlex.quote(str(task.files.claim)),
+        reaped=shlex.quote(str(task.files.reaped)),
+        work=work if task.gpus else f"export CUDA_VISIBLE_DEVICES=\n{work}",
+    )
+
+
+def job_environment(task: Task) -> dict[str, str]:
+    if task.runtime.image_file is None:
+        env = process.environment_of(task)
+        del env["CUDA_VISIBLE_DEVICES"]  # Slurm picks the cards
+        env.pop("TMPDIR", None)  # the node has its own
+        return env
+    inside = {k: v for k, v in container.environment_of(task).items() if k != "HOME"}
+    outside = ("PATH", "HOME", "USER", "LD_LIBRARY_PATH")
+    return {
+        **{k: v for k, v in os.environ.items() if k in outside or k.startswith("APPTAINER_")},
+        **{f"APPTAINERENV_{name}": value for name, value in inside.items()},
+    }

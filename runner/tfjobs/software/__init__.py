@@ -1,0 +1,1 @@
+"""What trials run in: an image, or a Python environment."""

@@ -1,0 +1,105 @@
+"""Docker's images for Apptainer: found by what they hold, so that a cluster needs no Docker."""
+
+import fcntl
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from ..digest import digest
+from ..errors import MachineError
+from ..manifest import Job
+from ..results.folder import remove_tree
+from ..shipped import shipped
+from .recipe import Recipe
+
+_DOCKERFILES = ("Dockerfile", "Dockerfile.gpu", "Dockerfile.extras", "Dockerfile.adapt")
+_PACKED, _UNPACKED, _ARCHIVE = ".sif", ".dir", ".tar"
+
+
+def image_folder() -> Path:
+    chosen = os.environ.get("TFJOBS_IMAGE_DIR")
+    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("tfjobs") / "images"
+
+
+def _contents(job: Job) -> str:
+    """Like an image's tag, but the same on every machine."""
+    software = job.software
+    recipe = {} if software.image else vars(Recipe.of(software))
+    dockerfiles = [shipped(name).read_text() for name in _DOCKERFILES]
+    names = [software.apt, software.base_image, software.image, bool(job.resources.gpus)]
+    return digest([recipe, dockerfiles, names], 12)
+
+
+def archive_name(job: Job, tag: str) -> str:
+    return f"{tag.removeprefix('tfjobs:')}+{_contents(job)}{_ARCHIVE}"
+
+
+def tag_of(image: Path) -> str:
+    return f"tfjobs:{image.name.rpartition('+')[0]}"
+
+
+def newest_for(job: Job) -> Path:
+    found = image_folder().glob(f"[!.]*+{_contents(job)}.*")
+    if newest := max(found, key=os.path.getmtime, default=None):
+        return newest
+    raise MachineError(
+        f"{image_folder()} has no image for {job.name}, and no Docker engine answers here to "
+        "build one. On a machine with Docker, run `tfjobs build MANIFEST --export DIR`, and copy "
+        "DIR's files into that folder. Or name an environment in `slurm.python`."
+    )
+
+
+def converted(image: Path) -> Path | None:
+    return next(filter(Path.exists, map(image.with_suffix, (_UNPACKED, _PACKED))), None)
+
+
+def _apptainer(*arguments: str | Path, folder: Path | None = None) -> str:
+    # /tmp on a login node is rarely large enough.
+    env = {"APPTAINER_TMPDIR": str(folder)} if folder else {}
+    command = ["apptainer", "--quiet", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, cwd=folder, env=env | dict(os.environ))
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-1000:]
+        raise MachineError(f"`{' '.join(command)}` failed: {said}")
+    return done.stdout.decode(errors="replace")
+
+
+def _can_mount_an_image_file(scratch: Path) -> bool:
+    """Without FUSE or a setuid installation it cannot, and each trial would unpack its own."""
+    (scratch / "empty").mkdir()
+    try:
+        _apptainer("build", "empty.sif", "empty", folder=scratch)
+        _apptainer("exec", "empty.sif", "nothing", folder=scratch)
+    except MachineError as error:
+        return '"nothing": executable file not found' in str(error)
+    return True
+
+
+def convert(archive: Path, say: Callable[[str], None]) -> Path:
+    if done := converted(archive):  # without the lock, since a shared folder may be read-only
+        return done
+    with archive.with_name(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if done := converted(archive):
+            return done
+        scratch = Path(tempfile.mkdtemp(prefix=".converting-", dir=archive.parent))
+        try:
+            packed = _can_mount_an_image_file(scratch)
+            image = archive.with_suffix(_PACKED if packed else _UNPACKED)
+            say(f"converting the image for Apptainer into {image}; later launches reuse it")
+            (scratch / "image.tar").symlink_to(archive)  # a colon would end the archive's path
+            options = ["--disable-cache", *([] if packed else ["--sandbox"])]
+            _apptainer("build", *options, "image", "docker-archive://image.tar", folder=scratch)
+            os.utime(scratch / "image")
+            return (scratch / "image").rename(image)
+        finally:
+            remove_tree(scratch)
+
+
+def baked_preload(image: Path) -> str:
+    """Running this also shows, before any job is sent, that the image works."""
+    return _apptainer("exec", "--containall", image, "sh", "-c", 'printf %s "$LD_PRELOAD"')

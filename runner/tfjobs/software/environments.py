@@ -1,0 +1,142 @@
+"""The Python that trials run in without an image: this one if it will do, or a cached venv."""
+
+import fcntl
+import functools
+import importlib.metadata
+import json
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from ..digest import digest
+from ..errors import MachineError
+from ..manifest import Software
+from ..manifest.requirements import TENSORFLOW_NAMES, parse_requirement
+from .recipe import Recipe
+
+Versions = Callable[[str], str | None]  # of a package, by its name
+_LIST_PACKAGES = """
+import importlib.metadata as m, json
+print(json.dumps([[d.metadata["Name"], d.version] for d in m.distributions()]))
+"""
+
+
+def _installed(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def installed_tensorflow(versions: Versions = _installed) -> str | None:
+    return next(filter(None, map(versions, TENSORFLOW_NAMES)), None)
+
+
+def _is_met(requirement: Requirement, versions: Versions) -> bool:
+    if requirement.marker and not requirement.marker.evaluate():
+        return True
+    is_tensorflow = requirement.name in TENSORFLOW_NAMES
+    version = installed_tensorflow(versions) if is_tensorflow else versions(requirement.name)
+    return version is not None and requirement.specifier.contains(version, prereleases=True)
+
+
+def _wanted(software: Software) -> list[Requirement | None]:
+    wanted = f"tensorflow=={software.tensorflow}.*" if software.tensorflow else "tensorflow>=2.16"
+    return list(map(parse_requirement, [wanted, *software.requirements]))
+
+
+def this_python_satisfies(software: Software, *, gpu: bool) -> bool:
+    has_cuda = _installed("nvidia-cudnn-cu12") or _installed("nvidia-cudnn-cu13")
+    if gpu and not (_installed("tensorflow") and has_cuda):
+        return False
+    # For an option, a URL or extras there is no telling.
+    return all(r and not (r.url or r.extras) and _is_met(r, _installed) for r in _wanted(software))
+
+
+@functools.cache
+def _packages_of(python: Path) -> dict[str, str]:
+    done = subprocess.run([python, "-I", "-c", _LIST_PACKAGES], capture_output=True, text=True)
+    try:
+        listed = json.loads(done.stdout)
+    except ValueError:
+        raise MachineError(
+            f"{python} does not run as Python 3.10 or later; name another in `slurm.python`. "
+            f"{done.stderr[-300:]}".strip()
+        ) from None
+    return {canonicalize_name(name or ""): version for name, version in reversed(listed)}
+
+
+def lacking_in(python: Path, software: Software) -> list[str]:
+    """What an environment that is the user's to maintain would need for these trials."""
+
+    def versions(name: str) -> str | None:
+        return _packages_of(python).get(canonicalize_name(name))
+
+    wanted = filter(None, [*_wanted(software), Requirement("pyarrow"), Requirement("psutil")])
+    return [str(requirement) for requirement in wanted if not _is_met(requirement, versions)]
+
+
+def python_for(software: Software, *, gpu: bool, say: Callable[[str], None]) -> Path:
+    if this_python_satisfies(software, gpu=gpu):
+        return Path(sys.executable)
+    recipe = Recipe.of(software)
+    name = f"{recipe.tensorflow}-{digest([vars(recipe), gpu, sys.version_info[:2]], 12)}"
+    venv = platformdirs.user_cache_path("tfjobs") / "venvs" / name
+    venv.parent.mkdir(parents=True, exist_ok=True)
+    python, finished = venv / "bin" / "python", venv / "finished"
+    with venv.with_name(f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (finished.exists() and python.exists()):
+            say(f"installing TensorFlow {recipe.tensorflow} into {venv}; later launches reuse it")
+            shutil.rmtree(venv, ignore_errors=True)
+            _install(venv, recipe, gpu)
+            finished.touch()
+    return python
+
+
+def _install(venv: Path, recipe: Recipe, gpu: bool) -> None:
+    pythons = ">=3.11,<3.13" if recipe.tensorflow in SpecifierSet("<2.20") else ">=3.11,<3.14"
+    this_will_do = platform.python_version() in SpecifierSet(pythons)
+    _uv("venv", "--no-project", "--python", sys.executable if this_will_do else pythons, venv)
+    slim = sys.platform == "linux" and platform.machine() == "x86_64"
+    name = "tensorflow[and-cuda]" if gpu else "tensorflow-cpu" if slim else "tensorflow"
+    files = {
+        "pins.txt": recipe.pins,
+        "requirements.txt": f"{name}=={recipe.tensorflow}\n{recipe.requirements}",
+        "constraints.txt": recipe.constraints,
+        "excludes.txt": "tensorflow" if name == "tensorflow-cpu" else "tensorflow-cpu",
+    }
+    for file, text in files.items():
+        (venv / file).write_text(text)
+    # As in the images: first the pinned set, then only the changes that the requirements need.
+    install = ("pip", "install", "--python", venv, "--compile-bytecode", "--directory", venv)
+    _uv(*install, "-c", "pins.txt", f"{name}=={recipe.tensorflow}", "pyarrow", "psutil")
+    if recipe.requirements:
+        _uv(
+            *install,
+            "-r",
+            "requirements.txt",
+            "-c",
+            "constraints.txt",
+            "--excludes",
+            "excludes.txt",
+        )
+
+
+def _uv(*arguments: str | Path) -> None:
+    import uv
+
+    done = subprocess.run([uv.find_uv_bin(), *arguments], capture_output=True, text=True)
+    if done.returncode:
+        raise MachineError(
+            f"the environment for trials could not be installed:\n{done.stderr.strip()[-2000:]}\n"
+            "Check `software` in the manifest, and that this machine reaches a package index."
+        )
