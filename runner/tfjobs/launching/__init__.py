@@ -1,0 +1,1 @@
+"""A launch: `plan`, `retry` and `packing` decide, and are pure; `loop` does the I/O."""

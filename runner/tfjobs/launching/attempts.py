@@ -1,0 +1,108 @@
+"""The attempts that are running, whoever started them: seeing them end, and ending them."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tfjobs_worker.protocol import GRACE_S, AttemptFiles
+
+from ..errors import UsageError, disk_full
+from ..executors.base import Executor
+from ..results.folder import ResultsFolder
+from ..results.records import Attempt, Execution, Outcome
+from ..results.settle import NO_SPACE, Ended, outcome_of, settle
+from ..source.workdir import explain_missing
+from ..units import GIB, MIB
+
+# A supervisor keeps its own time. This is for one that is frozen, as by `docker pause`.
+_OVERDUE_S = GRACE_S + 30
+FULL_BELOW = 4 * MIB
+
+
+class OpenAttempts:
+    def __init__(self, results: ResultsFolder, executor: Executor, root: Path | None) -> None:
+        self._results, self._executor, self._root = results, executor, root
+        self.running: dict[AttemptFiles, Execution] = {}
+
+    def adopt(self, executions: Mapping[str, list[Execution]]) -> None:
+        """Takes over from a launcher that died, and settles what has ended since."""
+        for execution in (e for of_a_trial in executions.values() for e in of_a_trial):
+            attempt = execution.open_attempt
+            if attempt is None or execution.damage:
+                continue
+            other = attempt.request.executor
+            if other != self._executor.name and not attempt.files.exit.exists():
+                raise UsageError(
+                    f"{execution.trial.id} was left running under the {other} executor. "
+                    f"Launch with --executor {other}, or run `tfjobs stop` first."
+                )
+            self.running[attempt.files] = execution
+        list(self.reap())
+
+    def reap(self) -> Iterator[Execution]:
+        for files, ended in self._executor.poll(self.running).items():
+            yield self._close(files, ended)
+        for files, execution in [] if self._executor.keeps_time else list(self.running.items()):
+            request = execution.attempts[-1].request
+            deadline = request.timeout_s and request.requested_at + request.timeout_s + _OVERDUE_S
+            if deadline and time.time() > deadline and _is_silent(files):
+                yield self._close(files, Ended(), overdue=True)
+
+    def _close(self, files: AttemptFiles, ended: Ended, *, overdue: bool = False) -> Execution:
+        execution = self.running[files]
+        attempt = execution.attempts[-1]
+        if ended.lost or not files.exit.exists():
+            self._executor.kill(files)  # no supervisor has seen to the rest of the tree
+        outcome = self._with_advice(attempt, outcome_of(attempt, ended))
+        if overdue:
+            outcome = replace(outcome, cause="timeout", error="it ran out of time, and hung")
+        disk_is_full = outcome.verdict == "failed" and self._blames_the_disk(outcome)
+        if disk_is_full:
+            outcome = replace(outcome, verdict="cancelled", cause=None, error=None)
+        settle(execution, attempt, outcome)
+        del self.running[files]
+        self._executor.remove(files)
+        if disk_is_full:
+            raise disk_full(self._results.path)
+        return execution
+
+    def _with_advice(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+        paths, work_dir = outcome.facts.get("paths", []), Path(attempt.request.work_dir)
+        if not (self._root and outcome.error):
+            return outcome
+        advice = explain_missing(paths, self._root, work_dir, outcome.error)
+        return (
+            replace(outcome, error=f"{outcome.error.rstrip('.')}. {advice}") if advice else outcome
+        )
+
+    def _blames_the_disk(self, outcome: Outcome) -> bool:
+        said_so = any(text in (outcome.error or "") for text in NO_SPACE)
+        return self._results.free_bytes() < (GIB if said_so else FULL_BELOW)
+
+    def ask_to_stop(self, attempts: Iterable[AttemptFiles]) -> None:
+        for files in attempts:
+            with suppress(OSError):  # on a full disk a kill has to do
+                files.stop.touch()
+
+    def cancel_all(self, out_of_patience: Callable[[], bool] = lambda: False) -> None:
+        self.ask_to_stop(self.running)
+        deadline = time.monotonic() + GRACE_S + 3
+        while self.running and time.monotonic() < deadline and not out_of_patience():
+            self._executor.wait(0.2)
+            list(self.reap())
+        for files in list(self.running):
+            self._close(files, Ended())
+
+    def abandon(self) -> None:
+        """For when not even an outcome can be written. The next launch finds these lost."""
+        for files in list(self.running):
+            self._executor.kill(files)
+            del self.running[files]
+
+
+def _is_silent(files: AttemptFiles) -> bool:
+    with suppress(FileNotFoundError):
+        return time.time() - files.memory.stat().st_mtime > GRACE_S
+    return True

@@ -1,0 +1,167 @@
+"""The one loop: start what fits, wait, settle what has ended, decide what follows."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from ..errors import disk_full
+from ..executors.base import Task
+from ..manifest import Job
+from ..results.records import DONE, Execution, write_plan
+from ..units import MIB
+from .attempts import FULL_BELOW, OpenAttempts
+from .interrupts import Interrupts
+from .packing import Size, admit, size_of
+from .plan import Plan, Work
+from .progress import Progress
+from .requests import AttemptMaker
+from .retry import next_step
+
+_TICK_S = 0.5
+
+
+class Loop:
+    def __init__(
+        self,
+        plan: Plan,
+        maker: AttemptMaker,
+        attempts: OpenAttempts,
+        executions: dict[str, list[Execution]],
+        progress: Progress,
+        parallel: int | None,
+    ) -> None:
+        self._plan, self._total = plan, len(plan.work) + plan.trials_to_be_chosen
+        self._searches = {search.key: search for search in plan.searches}
+        self._maker, self._attempts, self._executions = maker, attempts, executions
+        self._progress, self._parallel = progress, parallel
+        self._executor, self._capacity = maker.executor, maker.executor.capacity()
+        self._jobs = {name: planned.job for name, planned in maker.batch.jobs.items()}
+        # Apart, so that trials waiting for a card do not hold up those that need none.
+        self._for_cards: deque[Work] = deque()
+        self._for_cores: deque[Work] = deque()
+        self._work: dict[str, Work] = {}
+        self._peaks: dict[str, int] = {}
+        self.stopped_jobs: set[str] = set()
+
+    def run(self, interrupts: Interrupts) -> None:
+        for past in self._executions.values():
+            self._learn_from(past[-1].trial.job, past[-1])
+        self._enqueue(self._plan.work)
+        with ThreadPoolExecutor(8) as starters:
+            while not interrupts.count:
+                tasks = list(self._begin_what_fits())
+                list(starters.map(self._executor.start, tasks))
+                if not self._attempts.running:
+                    return
+                self._progress.show(self._attempts.running.values())
+                self._progress.held_up(self._executor.hindrance())
+                self._executor.wait(_TICK_S)
+                for execution in self._attempts.reap():
+                    self._after_attempt(execution)
+        self._progress.say("stopping; interrupt again to kill at once")
+        self._attempts.cancel_all(lambda: interrupts.count > 1)
+
+    def _queue_for(self, job: Job) -> deque[Work]:
+        return self._for_cards if job.resources.gpus else self._for_cores
+
+    def _enqueue(self, works: list[Work]) -> None:
+        for work in works:
+            self._work[work.trial.id] = work
+            if not (work.execution and work.execution.open_attempt):
+                self._queue_for(self._jobs[work.trial.job]).append(work)
+
+    def _running_sizes(self) -> list[Size]:
+        requests = (e.attempts[-1].request for e in self._attempts.running.values())
+        return [Size(r.cpus, r.memory_limit, r.gpus, tuple(r.gpu_ids)) for r in requests]
+
+    def _usual_size(self, job: Job) -> Size:
+        peak = self._peaks.get(job.name)
+        return size_of(job, self._capacity, trials=self._total, parallel=self._parallel, peak=peak)
+
+    def _size_for(self, work: Work) -> Size:
+        job, capacity = self._jobs[work.trial.job], self._capacity
+        size = self._usual_size(job)
+        earlier = work.execution or work.inherits_from
+        if earlier and not job.resources.cpus:  # the thread count affects the numbers
+            size = replace(size, cpus=min(earlier.attempts[0].request.cpus, capacity.cpus))
+        if work.execution and (step := next_step(job, work.execution.attempts, capacity.memory)):
+            cpus = min(work.execution.attempts[0].request.cpus, capacity.cpus)
+            size = replace(size, cpus=cpus, memory=step.memory, gpus=step.gpus)
+        return size
+
+    def _begin_what_fits(self) -> Iterator[Task]:
+        running, most = self._running_sizes(), self._parallel
+        if (room := self._executor.room()) is not None:
+            most = min(len(running) + room, most or sys.maxsize)
+
+        def can_start(size: Size) -> bool:
+            return any(admit([[(None, size)]], self._capacity, running.copy(), most))
+
+        def heads(queue: deque[Work]) -> Iterator[tuple[deque[Work], Size]]:
+            while queue or self._ask_a_search(queue, can_start):
+                yield queue, self._size_for(queue[0])
+
+        queues = map(heads, (self._for_cards, self._for_cores))
+        for queue, size in admit(queues, self._capacity, running, most):
+            yield self._begin(queue.popleft(), size)
+
+    def _ask_a_search(self, queue: deque[Work], can_start: Callable[[Size], bool]) -> bool:
+        """Only when its trial could start at once, so that it knows as much as it can."""
+        for search in sorted(self._plan.searches, key=lambda search: -search.samples_left):
+            job = search.job
+            if job.name in self.stopped_jobs or self._queue_for(job) is not queue:
+                continue
+            if not search.samples_left or (search.should_wait and not self._parallel):
+                continue
+            if not can_start(self._usual_size(job)):
+                return False  # a search for smaller trials does not overtake it either
+            while not queue and (trials := search.next_trials()):  # some may be done already
+                self._enqueue(self._plan.add(trials, search))
+                write_plan(self._maker.results, self._plan.trials)
+            if queue:
+                return True
+        return False
+
+    def _begin(self, work: Work, size: Size) -> Task:
+        if self._maker.results.free_bytes() < FULL_BELOW:
+            raise disk_full(self._maker.results.path)
+        if work.execution is None:
+            work.execution = self._maker.new_execution(work)
+            self._executions.setdefault(work.trial.id, []).append(work.execution)
+        search = self._searches.get(work.trial.search or "")
+        pruning = search.pruning() if search else None
+        task = self._maker.begin(self._jobs[work.trial.job], work.execution, size, pruning)
+        self._attempts.running[task.files] = work.execution
+        return task
+
+    def _after_attempt(self, execution: Execution) -> None:
+        work = self._work.get(execution.trial.id)
+        if work is None or work.execution is not execution:
+            return  # adopted, of a job that --only leaves out
+        job = self._jobs[work.trial.job]
+        self._learn_from(job.name, execution)
+        if step := next_step(job, execution.attempts, self._capacity.memory):
+            self._queue_for(job).appendleft(work)
+            self._progress.again(execution, step)
+            return
+        self._progress.finished(execution)
+        if execution.outcomes[-1].facts.get("ending") == "unused_value":
+            self._drop_trials_like(work)
+
+    def _learn_from(self, job: str, execution: Execution) -> None:
+        if execution.status in DONE and (peak := execution.outcomes[-1].peak_memory_mib):
+            self._peaks[job] = max(self._peaks.get(job, 0), int(peak * MIB))
+
+    def _drop_trials_like(self, failed: Work) -> None:
+        def is_alike(trial: Work) -> bool:
+            same_names = trial.trial.values.keys() == failed.trial.values.keys()
+            return trial.trial.job == failed.trial.job and same_names
+
+        queue = self._queue_for(self._jobs[failed.trial.job])
+        others = [work for work in queue if not is_alike(work)]
+        if len(others) < len(queue) or failed.trial.search:
+            self.stopped_jobs.add(failed.trial.job)
+            queue.clear()
+            queue.extend(others)

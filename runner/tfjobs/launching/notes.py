@@ -1,0 +1,85 @@
+"""What deserves a word in the summary, though nothing failed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ..digest import canonical
+from ..manifest import Job
+from ..results.rows import Row
+from ..units import MIB, counted, format_duration, format_size
+
+_MANY_TRIALS = 8
+
+
+def notes_on(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+    succeeded = [row for row in rows if row.status == "succeeded"]
+    if silent := [row for row in succeeded if not row.metrics]:
+        yield (
+            f"{counted(len(silent), 'trial')} recorded no metrics. Keras's fit and evaluate are "
+            "recorded by themselves; in a custom loop, call tfjobs_worker.log(loss=...)."
+        )
+    yield from _identical_repeats(succeeded)
+    yield from _leaks(rows)
+    yield from _recycling(job, rows)
+    yield from _start_up(job, succeeded)
+    outcomes = (outcome for row in rows if row.execution for outcome in row.execution.outcomes)
+    yield from list({note: None for outcome in outcomes for note in outcome.notes})[:5]
+
+
+def _identical_repeats(rows: Sequence[Row]) -> Iterator[str]:
+    settings: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        if row.metrics:
+            settings[canonical(row.trial.values)].append(canonical(row.metrics))
+    if same := sum(len(found) > 1 and len(set(found)) == 1 for found in settings.values()):
+        yield (
+            f"the repeats of {counted(same, 'setting')} came out identical, so they show no "
+            "spread. If the script fixes its own seed, remove that or name it SEED at the top."
+        )
+
+
+def _leaks(rows: Sequence[Row]) -> Iterator[str]:
+    measured = [(row.leak, row.execution) for row in rows if row.leak and row.execution]
+    if leaking := [found for found in measured if found[0]["mib_per_step"]]:
+        leak, execution = max(leaking, key=lambda found: found[0]["mib_per_step"])
+        limit, rate = execution.attempts[-1].request.memory_limit, leak["mib_per_step"]
+        steps = leak["steps"] + max(0, round((limit / MIB - leak["last_mib"]) / rate))
+        yield (
+            f"memory leaks in {counted(len(leaking), 'trial')}, by up to {rate:.1f} MiB each "
+            f"{leak['unit']}: one process would hit the {format_size(limit)} limit after about "
+            f"{counted(steps, leak['unit'])}. `tfjobs diagnose` compares the remedies."
+        )
+    if slowing := [leak for leak, _ in measured if leak["slowdown"]]:
+        worst = max(slowing, key=lambda leak: leak["slowdown"])
+        yield f"{worst['unit']}s slow down: the last take {worst['slowdown']:.1f} times the first."
+
+
+def _recycling(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+    asked_for = "recycle" in job.remedies or bool(job.recycle and job.recycle.model_fields_set)
+    for reason in {row.fact("cannot_checkpoint") for row in rows} - {None}:
+        leaks = any(row.leak and row.leak["mib_per_step"] for row in rows)
+        if asked_for or leaks or job.checkpoints.model_fields_set or "max_disk" in reason:
+            yield f"checkpoints and recycling stopped, because {reason}."
+    executions = [row.execution for row in rows if row.execution and row.status == "succeeded"]
+    mismatches = {o.error for e in executions for o in e.outcomes if o.cause == "replay_mismatch"}
+    for reason in list(mismatches)[:3]:
+        yield f"a trial was started over without recycling, because after the restart {reason}."
+    if inexact := sum(e.outcomes[-1].facts.get("resumed_exactly") is False for e in executions):
+        yield (
+            f"{counted(inexact, 'trial')} went on from a checkpoint with other random draws than "
+            "an undisturbed run would have made; see the column resumed_exactly."
+        )
+
+
+def _start_up(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+    used = {row.execution.attempts[-1].request.executor for row in rows if row.execution}
+    if job.isolation == "fork" or "slurm" in used or len(rows) < _MANY_TRIALS:
+        return
+    importing = sum(row.fact("startup_s") or 0 for row in rows)
+    total = sum(o.duration_s for row in rows if row.execution for o in row.execution.outcomes)
+    if importing > 0.4 * total:
+        yield (
+            f"{importing / total:.0%} of the trials' time went on importing TensorFlow. "
+            f'"isolation": "fork" would save about {format_duration(importing)} of their '
+            f"{format_duration(total)}."
+        )

@@ -1,0 +1,152 @@
+"""Which trials a launch runs, and why."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..digest import digest
+from ..manifest import Job
+from ..results.folder import ResultsFolder
+from ..results.records import (
+    DONE,
+    Execution,
+    current_execution,
+    next_execution_number,
+    read_plan,
+)
+from ..trials import Trial, differences, value_sets
+from ..units import format_duration
+from .batch import Batch
+from .retry import next_step
+from .search import RunningSearch
+
+_CHECKPOINTS_STILL_GOOD = ("out_of_memory", "gpu_out_of_memory", "timeout", "killed", "lost")
+
+
+@dataclass
+class Work:
+    trial: Trial
+    reason: str
+    execution: Execution | None = None  # to go on with; None makes a new one
+    inherits_from: Execution | None = None  # whose checkpoints a new one takes over
+
+
+class Plan:
+    """Made when a launch begins. A search adds to it as it goes."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        results: ResultsFolder,
+        executions: Mapping[str, list[Execution]],
+        *,
+        fresh: bool,
+        now: float,
+        budget: int,
+    ) -> None:
+        self.trials: list[Trial] = []  # every row, also of jobs not chosen
+        self.work: list[Work] = []
+        self.damaged: list[str] = []
+        self.searches: list[RunningSearch] = []
+        self._batch, self._results, self._executions = batch, results, executions
+        self._fresh, self._now, self._budget = fresh, now, budget
+        self._before = {trial.id: trial for trial in read_plan(results)}
+        self._renamed = _of_vanished_jobs(batch, executions)
+        self._changes: dict[tuple[str, str], str] = {}
+
+        sampled = defaultdict(list)
+        for trial in () if fresh else self._before.values():
+            sampled[trial.search].append(trial.values)
+        for planned in batch.jobs.values():
+            self.add(planned.trials)
+            for fixed in value_sets(planned.job) if planned.job.search else ():
+                search = RunningSearch(planned.job, fixed, digest(planned.basis), executions)
+                self.searches.append(search)
+                for values in sampled[search.key]:
+                    self.add(search.add(values), search)
+        if batch.is_partial:
+            ours = {trial.id for trial in self.trials}
+            others = (t for t in self._before.values() if t.job not in batch.jobs)
+            self.trials += [trial for trial in others if trial.id not in ours]
+            self.trials.sort(key=lambda t: batch.manifest.indices.get(t.job, len(self._before)))
+
+    @property
+    def trials_to_be_chosen(self) -> int:
+        return sum(search.samples_left * search.job.repeats for search in self.searches)
+
+    @property
+    def jobs_with_work(self) -> list[str]:
+        searching = (search.job.name for search in self.searches if search.samples_left)
+        return list(dict.fromkeys([*(work.trial.job for work in self.work), *searching]))
+
+    def add(self, trials: Iterable[Trial], search: RunningSearch | None = None) -> list[Work]:
+        """Returns the work that they need."""
+        known = len(self.work)
+        for trial in map(self._as_known, trials):
+            self.trials.append(trial)
+            self.work += filter(None, [self._work_for(trial)])
+            if search:
+                search.track(trial)
+        return self.work[known:]
+
+    def _as_known(self, trial: Trial) -> Trial:
+        if trial.id not in self._executions and self._renamed.get(trial.identity):
+            trial = replace(trial, id=self._renamed[trial.identity].pop())
+        if self._fresh:
+            return replace(trial, first_run=next_execution_number(self._results, trial.id))
+        return replace(trial, first_run=self._before.get(trial.id, trial).first_run)
+
+    def _work_for(self, trial: Trial) -> Work | None:
+        past = self._executions.get(trial.id, [])
+        if current := current_execution(trial, past):
+            self.damaged += filter(None, [current.damage])
+            job = self._batch.jobs[trial.job].job
+            return _follow_up(job, trial, current, self._now, self._budget)
+        if past and past[-1].trial.basis != trial.basis and not self._fresh:
+            return Work(trial, self._what_changed(trial.job, past[-1].trial.basis))
+        return Work(trial, "--fresh" if past else "new")
+
+    def _what_changed(self, job: str, basis: str) -> str:
+        if (job, basis) not in self._changes:
+            changes = differences(_read_basis(self._results, basis), self._batch.jobs[job].basis)
+            more = f" and {len(changes) - 3} more" if changes[3:] else ""
+            self._changes[job, basis] = ", ".join(changes[:3]) + more
+        return self._changes[job, basis]
+
+
+def _follow_up(job: Job, trial: Trial, current: Execution, now: float, budget: int) -> Work | None:
+    if current.damage:
+        return Work(trial, f"{current.damage} is damaged")
+    if current.open_attempt:
+        return Work(trial, "still running", current)
+    last = current.outcomes[-1]
+    if current.status == "pruned" and not (job.search and job.search.prune):
+        return Work(trial, "was pruned, and pruning is off")
+    if current.status in DONE:
+        if job.max_age is None or now - last.finished_at <= job.max_age:
+            return None
+        return Work(trial, f"older than max_age ({format_duration(job.max_age)})")
+    reason = f"failed: {current.failure[0]}" if current.status == "failed" else "interrupted"
+    if next_step(job, current.attempts, budget):
+        return Work(trial, reason, current)
+    return Work(trial, reason, None, current if last.cause in _CHECKPOINTS_STILL_GOOD else None)
+
+
+def _of_vanished_jobs(
+    batch: Batch, executions: Mapping[str, list[Execution]]
+) -> dict[str, list[str]]:
+    """Trial ids by identity. A job's name is no part of that, so renaming one reruns nothing."""
+    found: dict[str, list[str]] = {}
+    for trial_id, past in executions.items():
+        if trial_id.rpartition("-")[0] not in batch.manifest.indices:
+            found.setdefault(past[-1].trial.identity, []).append(trial_id)
+    return found
+
+
+def _read_basis(results: ResultsFolder, basis: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(results.basis(basis).read_bytes()))
+    except (OSError, ValueError):
+        return {}

@@ -1,0 +1,115 @@
+"""What a launch shows while it runs: a live table on a terminal, plain lines elsewhere."""
+
+import json
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import IO, Any
+
+from ..results.journal import last_lines
+from ..results.records import Execution
+from ..text import headline_metric, label, printable
+from ..units import MIB, format_duration, format_size
+from .retry import Step
+
+_REDRAW_S = 1.0
+_MOST_ROWS = 12
+
+
+def position(execution: Execution) -> dict[str, Any]:
+    """Where a running trial stands, from its last memory sample."""
+    attempt, sample = execution.attempts[-1], {}
+    for line in last_lines(attempt.files.memory, 2):
+        with suppress(ValueError):
+            sample = json.loads(line)
+    return {
+        "epoch": sample.get("epoch"),
+        "epochs": sample.get("epochs"),
+        "memory_mib": sample.get("mib"),
+        "elapsed_s": sum(o.duration_s for o in execution.outcomes) + sample.get("elapsed_s", 0),
+    }
+
+
+def position_cells(execution: Execution) -> list[str]:
+    now, limit = position(execution), execution.attempts[-1].request.memory_limit
+    epoch = "" if now["epoch"] is None else f"epoch {now['epoch'] + 1}/{now['epochs'] or '?'}"
+    memory = f"{format_size((now['memory_mib'] or 0) * MIB)} of {format_size(limit)}"
+    return [label(execution.trial), epoch, memory, format_duration(now["elapsed_s"])]
+
+
+class Progress:
+    def __init__(self, stream: IO[str] | None) -> None:
+        self._stream = stream
+        self._live: Any = None
+        self._hindrance: str | None = None
+        self._total = self._done = self._failed = 0
+        self._began = self._drawn_at = time.monotonic()
+
+    def begin(self, total: int) -> None:
+        self._total, self._began = total, time.monotonic()
+        if self._stream and self._stream.isatty() and total:
+            from rich.console import Console
+            from rich.live import Live
+
+            console = Console(file=self._stream, markup=False, highlight=False, emoji=False)
+            self._live = Live(console=console, auto_refresh=False, transient=True)
+            self._live.start()
+
+    def end(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def say(self, text: str) -> None:
+        with suppress(OSError):  # a closed pipe or terminal is no reason to stop training
+            if self._live:
+                self._live.console.print(printable(text), soft_wrap=True)
+            elif self._stream:
+                print(printable(text), file=self._stream, flush=True)
+
+    def finished(self, execution: Execution) -> None:
+        self._done += 1
+        self._failed += execution.status == "failed"
+        cause, _ = execution.failure
+        took = format_duration(sum(outcome.duration_s for outcome in execution.outcomes))
+        result = f"({cause})" if cause else headline_metric(execution.outcomes[-1].metrics)
+        count = f"[{self._done:{len(str(self._total))}}/{self._total}]"
+        self.say(f"{count} {execution.status:9} {label(execution.trial)}  {result}  {took}")
+
+    def again(self, execution: Execution, step: Step) -> None:
+        outcome = execution.outcomes[-1]
+        what = {
+            "go_on": "going on",
+            "more_memory": f"trying again with {format_size(step.memory)}",
+            "more_gpu": f"trying again with {step.gpus:g} of a card",
+            "start_over": "starting over without recycling",
+            "retry": "trying again",
+        }[step.why]
+        self.say(f"{label(execution.trial)}: {outcome.cause or outcome.verdict}, {what}")
+
+    def held_up(self, why: str | None) -> None:
+        if why and why != self._hindrance:
+            self.say(why)
+        self._hindrance = why
+
+    def show(self, started: Collection[Execution]) -> None:
+        if not self._live or time.monotonic() - self._drawn_at < _REDRAW_S:
+            return
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+
+        self._drawn_at = time.monotonic()
+        running = [execution for execution in started if not execution.attempts[-1].is_queued]
+        counts = f"{self._done}/{self._total} done, {len(running)} running"
+        counts += f", {len(started) - len(running)} queued" if len(started) > len(running) else ""
+        counts += f", {self._failed} failed" if self._failed else ""
+        if self._done:
+            left = (self._drawn_at - self._began) / self._done * (self._total - self._done)
+            counts += f", about {format_duration(left)} left"
+        heading, trials = Table.grid(padding=(0, 2)), Table.grid(padding=(0, 2))
+        heading.add_row(ProgressBar(self._total, self._done, width=24), counts)
+        for execution in running[:_MOST_ROWS]:
+            trials.add_row(*map(printable, position_cells(execution)))
+        with suppress(OSError):
+            self._live.update(Group(heading, trials), refresh=True)

@@ -1,0 +1,214 @@
+"""A launch from beginning to end."""
+
+import json
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tfjobs_worker.protocol import write_atomically
+
+from .. import executors
+from ..analysis.report import write_report
+from ..errors import (
+    EXIT_FAILED,
+    EXIT_INTERRUPTED,
+    MachineError,
+    UsageError,
+    os_errors_as_machine_errors,
+)
+from ..executors.base import Executor
+from ..manifest import Manifest
+from ..results.checks import run_checks
+from ..results.dataset import write_dataset
+from ..results.folder import ResultsFolder, remove_tree
+from ..results.records import DONE, Execution, read_executions, write_plan
+from ..results.rows import current_rows
+from ..units import counted
+from .attempts import OpenAttempts
+from .batch import Batch, read_batch, require_runnable, results_for
+from .interrupts import Interrupts, handling_interrupts
+from .loop import Loop
+from .plan import Plan
+from .progress import Progress
+from .requests import AttemptMaker
+from .summary import counts_of, failures_of, notes_of
+
+Executions = dict[str, list[Execution]]
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path | None = None
+    executor: str = "auto"
+    parallel: int | None = None
+    only: Sequence[str] = ()
+    fresh: bool = False
+    step_limit: int | None = None
+
+
+def run_launch(manifest: Manifest, options: Options, progress: Progress) -> dict[str, Any]:
+    """Returns the summary."""
+    if options.executor not in executors.NAMES:
+        raise UsageError(f"the executor is one of {', '.join(executors.NAMES)}")
+    if options.parallel is not None and options.parallel < 1:
+        raise UsageError("parallel is at least 1")
+    with os_errors_as_machine_errors(), handling_interrupts(signal.default_int_handler):
+        results = results_for(manifest, options.out)
+        batch = read_batch(manifest, results, options.only)
+        name = executors.resolve(options.executor, results)
+        executor = executors.open_executor(name, results, manifest)
+        require_runnable(batch, executor)
+        fell_back = options.executor == "auto" and name == "process"
+        progress.say(f"Using {executor.describe()}{': no Docker engine is set up' * fell_back}")
+        with results.locked():
+            results.create()
+            return _Launch(batch, results, executor, options, progress).run()
+
+
+@contextmanager
+def holding(
+    results: ResultsFolder, executor: Executor, root: Path | None
+) -> Iterator[tuple[Executions, OpenAttempts]]:
+    """Takes over the folder's attempts, and afterwards sweeps up all that is not running."""
+    executions, attempts = read_executions(results), OpenAttempts(results, executor, root)
+    attempts.adopt(executions)
+    try:
+        yield executions, attempts
+    finally:
+        executor.close(attempts.running)
+        if not attempts.running:
+            remove_tree(results.scratch)
+
+
+class _Launch:
+    def __init__(
+        self,
+        batch: Batch,
+        results: ResultsFolder,
+        executor: Executor,
+        options: Options,
+        progress: Progress,
+    ) -> None:
+        self._batch, self._results, self._executor = batch, results, executor
+        self._options, self._progress = options, progress
+        self._started = datetime.now(UTC)
+        self._id = f"{self._started:%Y%m%dT%H%M%S.%f}Z"
+        self._interrupts = Interrupts()
+
+    def run(self) -> dict[str, Any]:
+        batch, results = self._batch, self._results
+        with holding(results, self._executor, batch.manifest.root) as (executions, attempts):
+            plan = Plan(
+                batch,
+                results,
+                executions,
+                fresh=self._options.fresh,
+                now=time.time(),
+                budget=self._executor.capacity().memory,
+            )
+            loop = Loop(
+                plan,
+                self._prepare(plan),
+                attempts,
+                executions,
+                self._progress,
+                self._options.parallel,
+            )
+            with handling_interrupts(self._interrupts):
+                results.stale.touch()
+                write_plan(results, plan.trials)
+                try:
+                    self._train(plan, loop, attempts)
+                except (MachineError, OSError):
+                    with suppress(MachineError, OSError):
+                        self._wind_down(attempts)
+                        write_dataset(results, current_rows(plan.trials, executions), executions)
+                    raise
+                return self._conclude(plan, executions, loop)
+
+    def _prepare(self, plan: Plan) -> AttemptMaker:
+        results, say = self._results, self._progress.say
+        maker = AttemptMaker(
+            self._batch, results, self._executor, self._id, self._options.step_limit
+        )
+        for path in plan.damaged:
+            say(f"{path} is damaged, so its trial runs again")
+        if plan.jobs_with_work:
+            maker.freeze_project()
+            for name in plan.jobs_with_work:
+                maker.runtimes[name] = self._executor.prepare(self._batch.jobs[name].job, say)
+            if results.stamp().get("executor") != "docker":
+                results.write_stamp(executor=self._executor.name)
+        return maker
+
+    def _train(self, plan: Plan, loop: Loop, attempts: OpenAttempts) -> None:
+        wanted = {id(work.execution) for work in plan.work}
+        not_ours = {trial.id for trial in plan.trials if trial.job not in self._batch.jobs}
+        outdated = [
+            files
+            for files, execution in attempts.running.items()
+            if id(execution) not in wanted and execution.trial.id not in not_ours
+        ]
+        attempts.ask_to_stop(outdated)
+        adopted = len(attempts.running) - len(outdated)
+        done = len(plan.trials) - len(not_ours) - len(plan.work)
+        total = len(plan.work) + plan.trials_to_be_chosen
+        self._progress.say(
+            f"{counted(total, 'trial')} to run, {done:,} done already"
+            + (f"; {adopted} still running from an earlier launch" if adopted else "")
+        )
+        self._progress.begin(total)
+        try:
+            loop.run(self._interrupts)
+        finally:
+            self._progress.end()
+
+    def _wind_down(self, attempts: OpenAttempts) -> None:
+        try:
+            attempts.cancel_all()
+        finally:
+            attempts.abandon()
+
+    def _conclude(self, plan: Plan, executions: Executions, loop: Loop) -> dict[str, Any]:
+        batch, results = self._batch, self._results
+        every_row = current_rows(plan.trials, executions)
+        write_dataset(results, every_row, executions)
+        rows = [row for row in every_row if row.trial.job in batch.jobs]
+        for search in plan.searches:
+            search.look_for_the_metric()
+        checks = run_checks([p.job for p in batch.jobs.values()], rows, results.summaries())
+        healthy = all(row.status in DONE for row in rows) and all(c.passed for c in checks)
+        healthy &= not any(search.is_broken for search in plan.searches)
+        interrupted = self._interrupts.count > 0
+        notes = [f"{path} was damaged, so its trial was run again." for path in plan.damaged]
+        notes += [
+            f"{job}: its other trials were not started, since they would fail in the same way."
+            for job in sorted(loop.stopped_jobs)
+        ]
+        notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})
+        summary = {
+            "name": batch.manifest.name,
+            "launch_id": self._id,
+            "manifest": str(batch.manifest.path),
+            "results": str(results.path),
+            "report": str(results.report),
+            "executor": self._executor.name,
+            "exit_status": EXIT_INTERRUPTED if interrupted else 0 if healthy else EXIT_FAILED,
+            "interrupted": interrupted,
+            "started_at": self._started.isoformat(),
+            "duration_s": (datetime.now(UTC) - self._started).total_seconds(),
+            "counts": counts_of(rows),
+            "reused": len(rows) - len(plan.work),
+            "failures": failures_of(results, rows),
+            "checks": [vars(check) for check in checks],
+            "notes": notes + notes_of(batch, rows),
+        }
+        results.launches.mkdir(exist_ok=True)
+        write_atomically(results.launches / f"{self._id}.json", json.dumps(summary))
+        write_report(results, every_row, executions)
+        return summary

@@ -1,0 +1,114 @@
+"""How a launch ended: as JSON for programs and later launches, and as text for people."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..results.folder import ResultsFolder
+from ..results.journal import last_lines
+from ..results.rows import Row
+from ..text import printable, values_text
+from ..units import counted, format_duration
+from .batch import Batch
+from .notes import notes_on
+
+_STATUSES = ("succeeded", "pruned", "failed", "cancelled", "running", "pending")
+_LOG_LINES = 8
+_MOST_FAILURES_SHOWN = 10
+
+
+def counts_of(rows: Sequence[Row]) -> dict[str, int]:
+    counts = Counter(row.status for row in rows)
+    return {status: counts[status] for status in _STATUSES}  # type: ignore[index]
+
+
+def counts_text(counts: Mapping[str, int]) -> str:
+    parts = [f"{number:,} {status}" for status, number in counts.items() if number]
+    return f"{counted(sum(counts.values()), 'trial')}: {', '.join(parts)}"
+
+
+def failures_of(results: ResultsFolder, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    failures = []
+    for row in rows:
+        if row.execution and row.status == "failed":
+            cause, error = row.execution.failure
+            log = row.execution.attempts[-1].files.log if row.execution.attempts else None
+            failures.append(
+                {
+                    "trial_id": row.trial.id,
+                    "job": row.trial.job,
+                    "repeat": row.trial.repeat,
+                    "values": row.trial.values,
+                    "cause": cause,
+                    "error": error,
+                    "log": log and results.relative(log),
+                    "last_lines": [t[:300] for t in last_lines(log, _LOG_LINES)] if log else [],
+                }
+            )
+    return failures
+
+
+def notes_of(batch: Batch, rows: Sequence[Row]) -> list[str]:
+    by_job: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_job[row.trial.job].append(row)
+    return batch.warnings + [
+        f"{name}: {note}"
+        for name, planned in batch.jobs.items()
+        for note in notes_on(planned.job, by_job[name])
+    ]
+
+
+_ADVICE = {
+    "out_of_memory": "Raise `memory` or set `max_memory` in the job's `resources`.",
+    "timeout": "Raise the job's `timeout`.",
+}
+
+
+def failure_groups(failures: Sequence[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
+    """Trials that failed in the same way are shown once."""
+    alike: dict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)
+    for failure in failures:
+        alike[failure["cause"], failure["error"]].append(failure)
+    return list(alike.values())
+
+
+def failure_lines(failures: Sequence[Mapping[str, Any]], *, with_logs: bool) -> Iterator[str]:
+    alike = failure_groups(failures)
+    for group in alike[:_MOST_FAILURES_SHOWN]:
+        cause, error = group[0]["cause"], group[0]["error"]
+        yield ""
+        for failure in group[:3]:
+            yield f"failed: {failure['trial_id']} {values_text(failure['values'])}".rstrip()
+        if group[3:]:
+            yield f"and {len(group) - 3:,} more in the same way"
+        yield f"  {cause}: {error}"
+        if with_logs:
+            yield from (f"  | {line}" for line in group[0]["last_lines"])
+        if cause in _ADVICE:
+            yield f"  {_ADVICE[cause]}"
+    if len(alike) > _MOST_FAILURES_SHOWN:
+        yield f"\nand {len(alike) - _MOST_FAILURES_SHOWN:,} other errors; see trials.parquet"
+
+
+def as_text(summary: Mapping[str, Any]) -> str:
+    lines = list(failure_lines(summary["failures"], with_logs=True))
+    if summary["failures"]:
+        command = ["tfjobs", "logs", summary["failures"][0]["trial_id"], summary["results"]]
+        lines.append(f"\nWhole log: {shlex.join(command)}")
+    for check in summary["checks"]:
+        if not check["passed"]:
+            setting = f"{check['job']} {values_text(check['values'])}".strip()
+            lines.append(f"check failed: {setting}: {check['metric']} {check['problem']}")
+    lines += [f"note: {note}" for note in summary["notes"]]
+    reused = f", {summary['reused']:,} from earlier launches" if summary["reused"] else ""
+    lines += [
+        f"\n{counts_text(summary['counts'])}{reused} "
+        f"({format_duration(summary['duration_s'])}, {summary['executor']} executor)",
+        f"Results: {summary['results']}",
+        f"Report:  {summary['report']}",
+    ]
+    if summary["interrupted"]:
+        lines.append("Interrupted. Launch again to run the rest.")
+    return printable("\n".join(lines))
