@@ -1,0 +1,135 @@
+"""Settings ranked by a metric. Pure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from statistics import fmean, stdev
+from typing import Any
+
+from ..digest import canonical
+from ..errors import UsageError
+from ..results.goals import Goal, goal_of
+from ..results.rows import Row
+from ..text import most_telling
+
+Cell = float | str  # a score, or the word for why there is none
+
+
+@dataclass(frozen=True)
+class Setting:
+    job: str
+    values: dict[str, Any]
+    rows: list[Row]
+    repeats: dict[int, Cell]
+
+    @property
+    def scores(self) -> list[float]:
+        return [cell for cell in self.repeats.values() if not isinstance(cell, str)]
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.scores) == len(self.repeats)
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.scores) if self.scores else None
+
+    @property
+    def spread(self) -> float | None:
+        return stdev(self.scores) if len(self.scores) > 1 else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metric: str
+    goal: Goal
+    goal_is_a_guess: bool
+    parameters: list[str]
+    settings: list[Setting]  # best first
+
+    def best_row(self, setting: Setting) -> Row:
+        scored = [
+            (c, row) for row in setting.rows if not isinstance(c := cell(row, self.metric), str)
+        ]
+        return (max if self.goal == "max" else min)(scored, key=lambda pair: pair[0])[1]
+
+
+def cell(row: Row, metric: str) -> Cell:
+    if row.status != "succeeded":
+        return (row.execution and row.execution.failure[0]) or row.status
+    value = row.metrics.get(metric)
+    if not isinstance(value, int | float):
+        return "none"
+    return float(value) if math.isfinite(value) else str(value)
+
+
+def numeric_metrics(rows: Iterable[Row]) -> list[str]:
+    found = {n: None for row in rows for n, v in row.metrics.items() if not isinstance(v, str)}
+    return list(found)
+
+
+def varying_parameters(rows: Sequence[Row]) -> list[str]:
+    names = {name: None for row in rows for name in row.trial.values}
+    return [
+        name
+        for name in names
+        if len({canonical(row.trial.values.get(name, [name])) for row in rows}) > 1
+    ]
+
+
+def _known(name: str, prefix: str, known: Sequence[str], what: str) -> str:
+    for candidate in (name, name.removeprefix(prefix)):
+        if candidate in known:
+            return candidate
+    near = get_close_matches(name, known, n=1)
+    advice = f"Did you mean {near[0]!r}?" if near else f"They have: {', '.join(known) or 'none'}."
+    raise UsageError(f"the trials have no {what} {name!r}. {advice}")
+
+
+def default_metric(rows: Sequence[Row]) -> tuple[str | None, Goal | None]:
+    """What a search was after, or else the most telling one."""
+    known = numeric_metrics(rows)
+    aims = (row.trial.aim for row in rows if row.trial.aim and row.trial.aim[0] in known)
+    metric, goal = next(aims, (most_telling(known), None))
+    return metric, goal  # type: ignore[return-value]
+
+
+def compare(
+    rows: Sequence[Row], metric: str | None, goal: Goal | None, by: Sequence[str]
+) -> Comparison:
+    default, its_goal = default_metric(rows)
+    metric = _known(metric, "metric_", numeric_metrics(rows), "metric") if metric else default
+    if metric is None:
+        raise UsageError("no trial has recorded a metric yet. `tfjobs status` shows why.")
+    names = list({name: None for row in rows for name in row.trial.values})
+    if len(by) == 1 and by[0] in ("min", "max") and by[0] not in names:
+        goal, by = "min" if by[0] == "min" else "max", ()
+    goal = goal or (its_goal if metric == default else None) or goal_of(metric)
+    chosen = [_known(name, "param_", names, "parameter") for name in by if name != "job"]
+
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.trial.job, canonical(_values(row, chosen if by else names))].append(row)
+    settings = [_setting(group, metric, chosen if by else names) for group in groups.values()]
+    sign = 1 if goal == "min" else -1
+    # A mean over the repeats that happened to survive must not outrank a whole one.
+    settings.sort(key=lambda s: (not s.scores, not s.is_complete, sign * (s.mean or 0)))
+    parameters = chosen if by else varying_parameters(rows)
+    return Comparison(metric, goal or "max", goal is None, parameters, settings)
+
+
+def _values(row: Row, names: Sequence[str]) -> dict[str, Any]:
+    return {name: row.trial.values[name] for name in names if name in row.trial.values}
+
+
+def _setting(rows: list[Row], metric: str, names: Sequence[str]) -> Setting:
+    cells: dict[int, list[Cell]] = defaultdict(list)
+    for row in rows:
+        cells[row.trial.repeat].append(cell(row, metric))
+    repeats = {
+        repeat: next((c for c in its if isinstance(c, str)), None) or fmean(map(float, its))
+        for repeat, its in sorted(cells.items())
+    }
+    return Setting(rows[0].trial.job, _values(rows[0], names), rows, repeats)

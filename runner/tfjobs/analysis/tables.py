@@ -1,0 +1,102 @@
+"""A comparison as text, Markdown, CSV or JSON. In each, users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ..results.columns import as_text
+from .comparison import Comparison
+
+_MOST_REPEATS_SHOWN = 12  # as text; the other formats have them all
+
+
+def _grid(comparison: Comparison) -> tuple[list[str], list[list[Any]], int]:
+    """The header, the rows, and how many of the columns name the setting."""
+    settings = comparison.settings
+    several_jobs = len({setting.job for setting in settings}) > 1 or not comparison.parameters
+    repeats = sorted({repeat for setting in settings for repeat in setting.repeats})
+    naming = ["job"] * several_jobs + comparison.parameters
+    rows = [
+        [s.job] * several_jobs
+        + [_parameter(s.values, name) for name in comparison.parameters]
+        + [s.repeats.get(repeat) for repeat in repeats]
+        + [s.mean, s.spread]
+        for s in settings
+    ]
+    return [*naming, *(f"repeat {repeat}" for repeat in repeats), "mean", "std"], rows, len(naming)
+
+
+def _parameter(values: dict[str, Any], name: str) -> Any:
+    if name not in values:
+        return None
+    return values[name] if type(values[name]) in (int, float) else as_text(values[name])
+
+
+def _for_reading(row: Sequence[Any], naming: int) -> list[str]:
+    def score(value: Any) -> str:
+        if not isinstance(value, float):
+            return value or ""
+        return f"{value:.4f}" if 0.001 <= abs(value) < 1e6 or not value else f"{value:.3e}"
+
+    named = ("" if value is None else " ".join(str(value).split()) for value in row[:naming])
+    return [*named, *map(score, row[naming:])]
+
+
+def _caption(comparison: Comparison) -> str:
+    order = "highest" if comparison.goal == "max" else "lowest"
+    guess = " (use --goal min if lower is better)" * comparison.goal_is_a_guess
+    return f"{comparison.metric}, {order} first{guess}"
+
+
+def text(comparison: Comparison) -> str:
+    header, rows, naming = _grid(comparison)
+    lines, caption = [header, *(_for_reading(row, naming) for row in rows)], _caption(comparison)
+    if len(header) - naming - 2 > _MOST_REPEATS_SHOWN:
+        lines = [line[: naming + _MOST_REPEATS_SHOWN] + line[-2:] for line in lines]
+        caption += f"; the first {_MOST_REPEATS_SHOWN} repeats, and the mean of all"
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    padded = (
+        "  ".join(
+            cell.ljust(width) if index < naming else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        for line in lines
+    )
+    return "\n".join([caption, "", *map(str.rstrip, padded)])
+
+
+def markdown(comparison: Comparison) -> str:
+    def escaped(cell: str) -> str:
+        return re.sub(r"([\\`*\[\]<>|&~$!]|(?<!\w)_|_(?!\w))", r"\\\1", cell)
+
+    header, rows, naming = _grid(comparison)
+    rule = ["---"] * naming + ["---:"] * (len(header) - naming)
+    cells = [
+        list(map(escaped, line)) for line in (header, *(_for_reading(r, naming) for r in rows))
+    ]
+    lines = (f"| {' | '.join(line)} |" for line in (cells[0], rule, *cells[1:]))
+    return "\n".join([escaped(_caption(comparison)), "", *lines])
+
+
+def as_csv(comparison: Comparison) -> str:
+    def inert(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell)
+        return f"'{cell}" if is_formula else cell
+
+    header, rows, _ = _grid(comparison)
+    output = io.StringIO()
+    # Quoted text stays whole even where a spreadsheet splits on semicolons.
+    writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(inert, line) for line in (header, *rows))
+    return output.getvalue().rstrip("\n")
+
+
+def as_data(comparison: Comparison) -> dict[str, Any]:
+    settings = [
+        {"job": s.job, "values": s.values, "repeats": list(s.repeats.values())}
+        | {"mean": s.mean, "std": s.spread, "trial_ids": [row.trial.id for row in s.rows]}
+        for s in comparison.settings
+    ]
+    return {"metric": comparison.metric, "goal": comparison.goal, "settings": settings}

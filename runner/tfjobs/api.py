@@ -1,0 +1,95 @@
+"""tfjobs from Python. Heavy imports wait until they are needed, so the command starts quickly."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import os_errors_as_machine_errors
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+StrPath = str | os.PathLike[str]
+
+
+class Results:
+    """A results folder. Each table is read when it is first asked for."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path)
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.path)!r})"
+
+    def _read(self, name: str) -> DataFrame:
+        import pandas
+
+        return pandas.read_parquet(self.path / f"{name}.parquet")
+
+    @cached_property
+    def trials(self) -> DataFrame:
+        """One row for each trial of the manifest as last launched."""
+        return self._read("trials")
+
+    @cached_property
+    def metrics(self) -> DataFrame:
+        """One row for each recorded value."""
+        return self._read("metrics")
+
+    @cached_property
+    def memory(self) -> DataFrame:
+        """One row for each memory sample."""
+        return self._read("memory")
+
+    @cached_property
+    def history(self) -> DataFrame:
+        """One row for each execution of a trial, in any launch so far."""
+        return self._read("history")
+
+
+def launch(
+    manifest: StrPath,
+    *,
+    out: StrPath | None = None,
+    executor: str = "auto",
+    parallel: int | None = None,
+    only: str | Sequence[str] = (),
+    fresh: bool = False,
+    quiet: bool = False,
+) -> Results:
+    """Runs what is not yet done, as `tfjobs launch` does.
+
+    A failed trial raises nothing: see `trials.status`. On Ctrl-C the trials are stopped and the
+    dataset is written before KeyboardInterrupt is raised.
+    """
+    from .launching.progress import Progress
+    from .launching.run import Options, run_launch
+    from .launching.summary import as_text
+    from .manifest import load_manifest
+
+    jobs = [only] if isinstance(only, str) else only
+    options = Options(Path(out) if out else None, executor, parallel, jobs, fresh)
+    progress = Progress(None if quiet else sys.stderr)
+    summary = run_launch(load_manifest(Path(manifest)), options, progress)
+    progress.say(as_text(summary))
+    if summary["interrupted"]:
+        raise KeyboardInterrupt
+    return Results(summary["results"])
+
+
+def load(path: StrPath) -> Results:
+    """Opens a results folder, or a manifest's. A dataset that lags behind is rebuilt first."""
+    from .results.dataset import collect
+    from .results.folder import DATASETS, locate_results
+
+    with os_errors_as_machine_errors():
+        folder = locate_results(Path(path))
+        complete = all(folder.dataset(name).exists() for name in DATASETS)
+        if not complete or (folder.stale.exists() and os.access(folder.path, os.W_OK)):
+            collect(folder)
+    return Results(folder.path)

@@ -1,0 +1,53 @@
+"""The `tfjobs` command. Each command imports what it needs, so that `--help` is instant."""
+
+import os
+import sys
+
+import click
+
+from ..errors import EXIT_INTERRUPTED, TfjobsError, os_errors_as_machine_errors
+from . import analysis, launching, reading, setup
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="tfjobs")
+def commands() -> None:
+    """Train each TensorFlow model in its own container, and get one Parquet dataset back."""
+
+
+for module in (launching, reading, analysis, setup):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            commands.add_command(command)
+
+
+class _NoPandas:
+    """No command needs it, but pyarrow loads it if it can: 45 MiB and a third of a second."""
+
+    @staticmethod
+    def find_spec(name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def main() -> None:
+    sys.meta_path.insert(0, _NoPandas)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        with os_errors_as_machine_errors():
+            status = commands.main(prog_name="tfjobs", standalone_mode=False)
+    except TfjobsError as error:
+        from ..text import printable
+
+        click.echo("\n".join(f"tfjobs: {printable(str(error))}".splitlines()), err=True)
+        status = error.exit_status
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except click.Abort:
+        status = EXIT_INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status or 0)

@@ -1,0 +1,66 @@
+"""Arguments and output that several commands share."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+
+manifest_argument = click.argument("manifest", type=PATH, default="manifest.json")
+results_argument = click.argument(
+    "target", type=PATH, default="manifest.json", metavar="[MANIFEST|RESULTS]"
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+out_option = click.option(
+    "--out", type=PATH, metavar="DIR", help="The results folder.  [default: tfjobs-results/NAME]"
+)
+executor_option = click.option(
+    "--executor",
+    type=click.Choice(["auto", "docker", "process", "slurm"]),
+    default="auto",
+    help="auto is Docker, or local processes where no engine is set up.",
+)
+only_option = click.option(
+    "--only", multiple=True, metavar="JOB", help="Only this job; repeatable."
+)
+fresh_option = click.option("--fresh", is_flag=True, help="Run finished trials again too.")
+
+
+def launch_options(command: F) -> F:
+    for option in (
+        click.option("--on-finish", metavar="COMMAND", help="Gets the summary as JSON on stdin."),
+        click.option("--quiet", "-q", is_flag=True, help="Print nothing unless something fails."),
+        fresh_option,
+        only_option,
+        click.option(
+            "--parallel", type=click.IntRange(min=1), metavar="N", help="At most N at once."
+        ),
+        executor_option,
+        out_option,
+    ):
+        command = option(command)
+    return command
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON, for programs in any language: NaN becomes the text "nan"."""
+    return json.dumps(_without_nan(value), indent=2)
+
+
+def say(text: str, *, err: bool = False) -> None:
+    from ..text import printable
+
+    click.echo(printable(text), err=err)

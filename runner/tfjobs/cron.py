@@ -1,0 +1,58 @@
+"""A crontab line that does what the same launch does at the desk."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+
+from .errors import UsageError
+from .executors import engine_setting
+
+_LONGEST_COMMAND = 990  # Debian's cron rejects more
+# Cron gives a command none of the login environment.
+_CARRIED_OVER = (
+    *("DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY", "KERAS_HOME", "XDG_CACHE_HOME"),
+    *("TFJOBS_BASE_IMAGE", "TFJOBS_BUILD_NETWORK", "CUDA_VISIBLE_DEVICES"),
+)
+_FOR_SLURM = ("SLURM_CONF", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "TFJOBS_IMAGE_DIR")
+
+
+def schedule(at: str) -> str:
+    found = re.fullmatch(r"(\d{1,2})(?::(\d\d))?\s*([ap]m)?", at.strip().lower())
+    if found and int(found[2] or 0) < 60 and int(found[1]) < (13 if found[3] else 24):
+        hour = int(found[1]) % 12 + 12 * (found[3] == "pm") if found[3] else int(found[1])
+        return f"{int(found[2] or 0)} {hour} * * *"
+    if re.fullmatch(r"([\d*/,-]+ +){3}[\w*/,-]+ +[\w*/,-]+", at.strip()):
+        return " ".join(at.split())
+    raise UsageError(f'--at takes a time such as 02:30, or five fields such as "0 3 * * 1": {at!r}')
+
+
+def quote(word: str) -> str:
+    """For cron, and then for the shell. To cron, % ends the command even within quotes."""
+    if "\n" in word or "\r" in word:
+        raise UsageError(f"a crontab line cannot hold a line break, as in {word!r}; rename it")
+    # Crons differ on a backslash before a backslash or %, so none is left next to one.
+    return shlex.quote(word).replace("\\", "\\''").replace("%", "\\%")
+
+
+def variables_for(executor: str) -> dict[str, str]:
+    """What finds the same engine or cluster as now."""
+    setting = engine_setting() if executor != "process" else None
+    found = dict([setting] if setting else [])
+    if executor == "slurm":
+        folders = map(os.path.dirname, filter(None, map(shutil.which, ("sbatch", "apptainer"))))
+        found["PATH"] = os.pathsep.join(dict.fromkeys([*folders, "/usr/bin", "/bin"]))
+        found |= {name: os.environ[name] for name in _FOR_SLURM if name in os.environ}
+    return found
+
+
+def crontab_line(at: str, engine: Mapping[str, str], arguments: Sequence[str]) -> str:
+    variables = {name: os.environ[name] for name in _CARRIED_OVER if name in os.environ}
+    settings = [f"{name}={quote(value)}" for name, value in {**engine, **variables}.items()]
+    words = [sys.executable, "-P", "-m", "tfjobs", "launch", *arguments]
+    command = " ".join([*settings, *map(quote, words)])
+    if len(command.encode()) > _LONGEST_COMMAND:
+        raise UsageError("the command is too long for cron; move --on-finish into a script")
+    return f"{schedule(at)} {command}"
