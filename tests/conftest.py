@@ -1,0 +1,80 @@
+import fcntl
+import os
+
+import docker
+import pytest
+from hypothesis import settings
+
+from support import LAUNCHERS, OLDER_TENSORFLOWS, Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Groups run side by side. All that use the engine are one, since some of them kill it."""
+    for item in items:
+        given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        uses = {*item.fixturenames, *(value for value in given if isinstance(value, str))}
+        if uses & {"engine", "docker", "docker-fork", *OLDER_TENSORFLOWS}:
+            group = "engine"
+        else:
+            group = "cluster" if uses & {"cluster", "slurm"} else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(autouse=True)
+def no_launcher_outlives_a_failed_test():
+    yield
+    while LAUNCHERS:
+        with LAUNCHERS.pop() as launcher:
+            launcher.terminate()
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skips what this machine cannot run, except in CI, where everything must."""
+
+    def require(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def engine(needs):
+    try:
+        return docker.from_env()
+    except docker.errors.DockerException:
+        needs(False, "a Docker engine")
+
+
+@pytest.fixture
+def cluster(needs):
+    """Only the private one, and for one test at a time: some fill it or kill its controller."""
+    folder = os.environ.get("TFJOBS_TEST_CLUSTER_DIR")
+    needs(folder, "the Slurm from scripts/test-cluster")
+    with open(f"{folder}/turn", "w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def on_docker(tmp_path, engine):
+    project = Project(tmp_path / "project", "docker")
+    yield project
+    project.assert_nothing_is_left()
+
+
+@pytest.fixture(params=["docker", "process"])
+def executor(request):
+    if request.param == "docker":
+        request.getfixturevalue("engine")
+    return request.param

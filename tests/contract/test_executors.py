@@ -1,0 +1,232 @@
+"""What every executor does, under each isolation that it has."""
+
+import json
+import os
+import signal
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+
+from support import Project, wait_until
+
+ALLOCATE = """
+    import time
+    def train(mib):
+        held = b"x" * (mib << 20)
+        time.sleep(0.5)
+        return {"held": len(held) >> 20}
+"""
+
+
+@pytest.fixture(params=["docker", "docker-fork", "process", "process-fork", "slurm"])
+def project(request, tmp_path):
+    executor, _, isolation = request.param.partition("-")
+    if host := {"docker": "engine", "slurm": "cluster"}.get(executor):
+        request.getfixturevalue(host)
+    defaults = {"isolation": isolation or "container", "resources": {"cpus": 0.5}}
+    project = Project(tmp_path / "my stüdy: 100%", executor, **defaults)
+    yield project
+    project.assert_nothing_is_left()
+
+
+def test_each_trial_gets_a_fresh_process_with_its_values_seed_and_environment(project):
+    project.job(
+        """
+        import os, random, sys
+        def train(size, seed):
+            sys.visits = getattr(sys, "visits", 0) + 1
+            print("hello from", size)
+            with open("made.txt", "w") as file:
+                file.write(str(size))
+            return {
+                "double": 2 * size, "seed": seed, "draw": random.random(), "visits": sys.visits,
+                "threads": os.environ["TF_NUM_INTRAOP_THREADS"], "set": os.environ["SET"],
+                "passed": os.environ["PASSED"], "leaked": "PRIVATE" in os.environ,
+            }
+        """,
+        run="train.py:train",
+        grid={"size": [1, 2]},
+        repeats=2,
+        seed=10,
+        env={"SET": "a b=c"},
+        pass_env=["PASSED"],
+    )
+    project.launch(env={**os.environ, "PASSED": "yes", "PRIVATE": "1"})
+
+    trials = project.table()
+    assert list(trials.metric_double) == [2, 2, 4, 4]
+    assert list(trials.metric_seed) == list(trials.seed) == [10, 11, 10, 11]
+    assert trials.metric_draw[0] == trials.metric_draw[2] != trials.metric_draw[1]
+    same = trials[
+        ["metric_visits", "metric_threads", "metric_set", "metric_passed", "metric_leaked"]
+    ]
+    assert same.drop_duplicates().values.tolist() == [[1, "1", "a b=c", "yes", False]]
+    assert set(trials.executor) == {project.executor}
+    for trial in trials.itertuples():
+        [made] = (project.results / trial.files_path).iterdir()
+        assert (made.read_text(), made.stat().st_uid) == (str(trial.param_size), os.getuid())
+    assert project.run("logs", trials.trial_id[3]).stdout == "hello from 2\n"
+    assert not (project.root / "made.txt").exists()
+    assert not list(project.results.glob("trials/*/*/*/journal.jsonl"))
+
+
+def test_each_way_of_failing_is_told_apart_and_harms_no_other_trial(project):
+    project.write(
+        "train.py",
+        """
+        import ctypes, os, signal, subprocess, sys, time
+        from tfjobs_worker import log
+        def train(how):
+            log(epoch=0, loss=0.5)
+            subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)", os.getcwd()],
+                             start_new_session=True)
+            if how == "raise": raise ValueError("bad " + "input")
+            if how == "exit": sys.exit(4)
+            if how == "vanish": os._exit(0)
+            if how == "crash": ctypes.string_at(0)
+            if how == "kill": os.kill(os.getpid(), signal.SIGKILL)
+            if how == "wrap_up":
+                signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+                time.sleep(600)
+        """,
+    )
+    ways = ["raise", "exit", "vanish", "crash", "kill", "fine"]
+    project.manifest(
+        {"name": "ways", "run": "train.py:train", "grid": {"how": ways}},
+        {"name": "slow", "run": "train.py:train", "params": {"how": "wrap_up"}, "timeout": "2s"},
+    )
+    done = project.launch(expect=1)
+
+    trials = project.table().set_index("param_how")
+    assert trials.cause.fillna("none").to_dict() == {
+        **dict.fromkeys(["raise", "exit", "vanish", "crash"], "error"),
+        "kill": "killed",
+        "fine": "none",
+        "wrap_up": "timeout",
+    }
+    assert trials.status["fine"] == "succeeded"
+    assert trials.error["raise"] == "ValueError: bad input"
+    assert "Segmentation" in trials.error["crash"]
+    assert 'train.py", line 7, in train' in project.run("logs", trials.trial_id["raise"]).stdout
+    assert "| ValueError: bad input" in done.stdout
+    assert list(project.table("metrics").value) == [0.5] * 7
+
+
+def test_memory_is_limited_and_raised_only_as_far_as_allowed(project):
+    project.write("train.py", ALLOCATE)
+    job = {"run": "train.py:train", "params": {"mib": 1536}}
+    project.manifest(
+        {**job, "name": "tight", "resources": {"memory": "1GiB"}},
+        {**job, "name": "elastic", "resources": {"memory": "1GiB", "max_memory": "4GiB"}},
+        {**job, "name": "small", "params": {"mib": 100}, "resources": {"memory": "1GiB"}},
+    )
+    project.launch(expect=1)
+
+    tight, elastic, small = map(project.trial, ("tight", "elastic", "small"))
+    assert (tight.cause, tight.attempts) == ("out_of_memory", 1)
+    assert (elastic.status, elastic.attempts, elastic.memory_limit_mib) == ("succeeded", 2, 2048)
+    assert small.status == "succeeded"
+    assert 100 < small.peak_memory_mib < 600 < 1536 < elastic.peak_memory_mib
+
+
+def test_data_is_read_only_and_outputs_are_shared(project):
+    project.write("inside/a.txt", "a")
+    project.write("../beside/b.txt", "b")
+    absolute = project.write("../absolute.txt", "c").resolve()
+    project.job(
+        f"""
+        import errno
+        def train():
+            paths = ("inside/a.txt", "../beside/b.txt", "{absolute}")
+            text = "".join(open(path).read() for path in paths)
+            open("../kept/out.txt", "w").write(text)
+            try:
+                open("inside/a.txt", "w")
+            except OSError as error:
+                return {{"refused": error.errno == errno.EROFS}}
+        """,
+        run="train.py:train",
+        data=["inside", "../beside", str(absolute)],
+        outputs=["../kept"],
+    )
+    project.launch()
+
+    assert project.trial().metric_refused
+    assert (project.root.parent / "kept" / "out.txt").read_text() == "abc"
+    assert (project.root / "inside" / "a.txt").read_text() == "a"
+
+
+def test_trials_outlive_a_killed_launcher_and_the_next_adopts_them(project):
+    project.gated(3)
+    launcher = project.start("--parallel", "2")
+    wait_until(lambda: len(project.starts()) == 2)
+    launcher.kill()
+    launcher.communicate()
+    (project.gate / "open-0").touch()
+
+    def counts():
+        return json.loads(project.run("status", "--json").stdout)["counts"]
+
+    wait_until(lambda: counts()["succeeded"] == 1)
+    assert (counts()["running"], counts()["pending"]) == (1, 1)
+    launcher = project.start("--parallel", "2")
+    wait_until(lambda: len(project.starts()) == 3)
+    (project.gate / "open").touch()
+
+    assert "1 still running" in launcher.communicate()[0]
+    assert launcher.returncode == 0
+    assert project.starts() == {0: 1, 1: 1, 2: 1}
+    assert list(project.table().attempts) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("how", ["SIGINT", "stop", "stop_orphans"])
+def test_an_interruption_keeps_what_finished_and_costs_no_retry(project, how):
+    project.gated(3)
+    (project.gate / "open-0").touch()
+    launcher = project.start("--parallel", "1")
+    wait_until(lambda: len(project.starts()) == 2)
+    if how != "stop":
+        launcher.send_signal(signal.SIGINT if how == "SIGINT" else signal.SIGKILL)
+        launcher.wait()
+    if how != "SIGINT":
+        project.run("stop")
+    launcher.communicate()
+
+    assert launcher.returncode == (-9 if how == "stop_orphans" else 130)
+    assert list(project.table().status) == ["succeeded", "cancelled", "pending"]
+    project.assert_nothing_is_left()
+    (project.gate / "open").touch()
+    project.launch()
+    assert project.starts() == {0: 1, 1: 2, 2: 1}
+
+
+def test_when_everything_is_killed_only_the_trials_in_flight_run_again(project):
+    project.gated(2)
+    (project.gate / "open-0").touch()
+    launcher = project.start("--parallel", "1")
+    wait_until(lambda: len(project.starts()) == 2)
+    launcher.kill()
+    launcher.communicate()
+    for container in project.containers():
+        container.remove(force=True, v=True)
+    for process in project.processes():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    (project.gate / "open").touch()
+    project.launch()
+
+    assert project.starts() == {0: 1, 1: 2}
+    assert len(project.table("history")) == 2
+
+
+def test_metrics_reach_the_attempts_own_parquet_file_while_it_runs(project):
+    project.job("import time\nfrom tfjobs_worker import log\nlog(epoch=0, loss=3)\ntime.sleep(600)")
+    launcher = project.start()
+    [path] = wait_until(lambda: list(project.results.glob("trials/*/*/*/metrics.parquet")))
+    wait_until(lambda: list(pd.read_parquet(path).value) == [3.0])
+    launcher.terminate()
+    launcher.communicate()
+
+    assert list(project.table("metrics").value) == [3.0]

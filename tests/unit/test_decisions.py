@@ -1,0 +1,187 @@
+"""The pure decisions: retrying, packing, recycling and telling a leak."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfjobs.executors.base import Capacity
+from tfjobs.launching.packing import Size, fits, size_of
+from tfjobs.launching.retry import Step, next_step, time_left
+from tfjobs.launching.sampling import Sample, bars, propose
+from tfjobs.manifest.model import Job, Resources
+from tfjobs.manifest.search import Search
+from tfjobs.results.leaks import leak_rate, slowdown
+from tfjobs.results.records import Outcome
+from tfjobs.units import GIB, MIB
+from tfjobs_worker.resume.policy import should_recycle
+
+BUDGET = 16 * GIB
+
+
+def job(retries=0, timeout=None, **resources):
+    limits = Resources.model_construct(**resources)
+    return Job.model_construct(
+        name="j", run="t.py", retries=retries, timeout=timeout, resources=limits
+    )
+
+
+def attempt(ending, memory=GIB, gpus=0, **facts):
+    failed = ending not in ("succeeded", "recycled", "cancelled")
+    outcome = Outcome(
+        "failed" if failed else ending, 0, 10, ending if failed else None, facts=facts
+    )
+    return SimpleNamespace(outcome=outcome, request=SimpleNamespace(memory_limit=memory, gpus=gpus))
+
+
+@pytest.mark.parametrize(
+    ("resources", "limits"),
+    [
+        ({"memory": GIB}, [1]),
+        ({"memory": GIB, "max_memory": 3 * GIB}, [1, 2, 3]),
+        ({"memory": GIB, "max_memory": 99 * GIB}, [1, 2, 4, 8, 16]),
+        ({}, [1, 2, 4, 8, 16]),
+    ],
+)
+def test_memory_doubles_as_far_as_allowed(resources, limits):
+    attempts = [attempt("out_of_memory")]
+    while step := next_step(job(**resources), attempts, BUDGET):
+        attempts.append(attempt("out_of_memory", step.memory))
+    assert [a.request.memory_limit // GIB for a in attempts] == limits
+
+
+@given(st.integers(0, 3), st.lists(st.sampled_from(["recycled", "cancelled", "lost"]), max_size=4))
+def test_interruptions_use_up_no_retries(retries, interruptions):
+    attempts, errors = [], 0
+    while not attempts or next_step(job(retries), attempts, BUDGET):
+        attempts += [*map(attempt, interruptions), attempt("error")]
+        errors += 1
+    assert errors == retries + 1
+
+
+def test_nothing_is_tried_for_ever():
+    assert next_step(job(), [attempt("lost")] * 5, BUDGET) is None
+    stuck = [attempt("out_of_memory", checkpointed=True), attempt("out_of_memory")]
+    assert next_step(job(memory=GIB), stuck[:1], BUDGET) == Step("go_on", GIB)
+    assert next_step(job(memory=GIB), stuck, BUDGET) is None
+
+
+def test_an_error_is_blamed_on_the_replay_only_if_it_is_new():
+    in_replay = attempt("error", replaying=True)
+    assert next_step(job(), [attempt("recycled"), in_replay], BUDGET).why == "start_over"
+    assert next_step(job(retries=1), [attempt("error"), in_replay], BUDGET) is None
+
+
+def test_recycles_share_a_timeout_and_a_retry_gets_its_own():
+    assert time_left(job(timeout=60), [attempt("recycled"), attempt("lost")], BUDGET) == 40
+    assert time_left(job(timeout=60), [attempt("recycled"), attempt("error")], BUDGET) == 60
+
+
+@given(
+    cpus=st.integers(1, 128),
+    memory=st.integers(1, 512),
+    trials=st.integers(1, 300),
+    parallel=st.none() | st.integers(1, 10),
+    peak=st.none() | st.integers(MIB, 600 * GIB),
+)
+def test_packing_starts_something_and_overcommits_nothing(cpus, memory, trials, parallel, peak):
+    capacity, running = Capacity(cpus, memory * GIB), []
+    size = size_of(job(), capacity, trials=trials, parallel=parallel, peak=peak)
+    while len(running) < trials and fits(size, capacity, running, parallel):
+        running.append(size)
+    assert 1 <= len(running) <= (parallel or cpus)
+    assert size.memory * len(running) <= capacity.memory
+    assert size.cpus * len(running) <= cpus + 1e-6
+    assert size.memory >= min(peak or 0, capacity.memory)
+
+
+def test_measuring_fills_the_cores_and_a_lone_trial_gets_them_all():
+    def size(trials, peak):
+        return size_of(job(), Capacity(16, BUDGET), trials=trials, parallel=None, peak=peak)
+
+    assert size(100, None) == Size(2, 2 * GIB)
+    assert size(100, 300 * MIB) == Size(1, GIB)
+    assert size(100, 6 * GIB).cpus == 8
+    assert size(1, None) == Size(16, BUDGET)
+
+
+def test_a_shared_card_is_doubled_up_to_a_whole_one():
+    attempts = [attempt("gpu_out_of_memory", gpus=0.2)]
+    while step := next_step(job(gpus=0.2), attempts, BUDGET):
+        attempts.append(attempt("gpu_out_of_memory", gpus=step.gpus))
+    assert [a.request.gpus for a in attempts] == [0.2, 0.4, 0.8, 1]
+    assert next_step(job(1, gpus=2), [attempt("error", gpus=2)], BUDGET).gpus == 2
+
+
+def test_slurms_time_limit_and_pre_emptions_stop_only_a_trial_that_gets_no_further():
+    assert next_step(job(), [attempt("timeout", cut_off=True)], BUDGET) is None
+    assert next_step(job(), [attempt("timeout", checkpointed=True)], BUDGET) is None
+    assert next_step(job(), [attempt("timeout", cut_off=True, checkpointed=True)], BUDGET)
+    assert next_step(job(), [attempt("lost", checkpointed=True)] * 9, BUDGET)
+
+
+def noisy(levels):
+    rng = random.Random(0)
+    return [level + rng.uniform(-1, 1) for level in levels]
+
+
+@pytest.mark.parametrize(
+    ("levels", "rate"),
+    [
+        (noisy([300] * 40), 0),
+        (noisy([100, 400] + [450] * 30), 0),
+        (noisy([min(100 + 20 * step, 300) for step in range(40)]), 0),
+        (noisy([500 - 400 * 0.8**step for step in range(40)]), 0),
+        (noisy([300] * 30 + [600] * 10), 0),
+        (noisy([100] + [400 + 2 * step for step in range(40)]), 2),
+        (noisy([400 + 8 * (step // 4) for step in range(60)]), 2),
+        ([100 * step for step in range(6)], 100),
+    ],
+    ids=["flat", "warm-up", "plateau", "saturating", "one jump", "leak", "stairs", "short"],
+)
+def test_a_leak_is_told_from_warm_up_and_a_plateau(levels, rate):
+    assert leak_rate(levels) == pytest.approx(rate, rel=0.15)
+
+
+def test_too_few_steps_say_nothing_and_slowing_is_noticed():
+    assert leak_rate([1, 100, 200]) is None
+    assert slowdown([9] + [1] * 20) is None
+    assert slowdown([1 + step / 5 for step in range(20)]) > 2
+
+
+@given(start=st.integers(200, 700), warm_up=st.integers(0, 200), leak=st.integers(0, 150))
+def test_recycling_comes_before_the_limit_and_only_with_a_leak(start, warm_up, leak):
+    limit = 1536 * MIB
+    request = SimpleNamespace(
+        memory_limit=limit, recycle_every=None, recycle_above=None, recycle_when_full=True
+    )
+    levels = [start * MIB, (start + warm_up + leak) * MIB]
+    while not should_recycle(request, levels, levels[-1]) and len(levels) < 2000:
+        levels.append(levels[-1] + leak * MIB)
+    assert levels[-1] < 0.9 * limit
+    assert (len(levels) == 2000) == (leak == 0)
+
+
+def test_the_bar_is_the_top_third_of_the_best_so_far():
+    curves = [[9, 5, 6, 4, 1, 1, 1, 1], [7, 8, 3, 3, 2, 2, 2, 2], [8, 6, 5, 5], [math.nan, 9]]
+    assert bars(curves, "min") == [(1, 7), (2, 6), (4, 3)]
+    assert bars(curves[:2], "min") == bars([[1]] * 9, "max") == []
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**31), st.sampled_from(["tpe", "random"]))
+def test_proposals_are_seeded_new_and_within_the_space(seed, sampler):
+    space = {"a": {"min": 0.1, "max": 0.75, "step": 0.1}, "b": {"min": 2, "max": 3, "log": True}}
+    search = Search.model_validate(
+        {"space": space, "samples": 9, "metric": "loss", "sampler": sampler}
+    )
+    tried = []
+    while values := propose(search, seed, tried):
+        tried.append(Sample(values, score=values["a"]))
+    assert sorted((s.values["a"], s.values["b"]) for s in tried) == [
+        (a / 10, b) for a in range(1, 8) for b in (2, 3)
+    ]
+    assert propose(search, seed, tried[:10]) == tried[10].values
