@@ -1,0 +1,153 @@
+"""tfjobs beside what people use today, on the small model, and memory over the same models."""
+
+import argparse
+import io
+import os
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import docker
+import pandas as pd
+import uv
+from common import HERE, ROOT, TFJOBS, WORK, fresh_project, machine, results_of, spread, timed
+from matplotlib.figure import Figure
+
+EXAMPLE = ROOT / "jobs" / "examples" / "many_models"
+CURRENT, LEAKY = "2.22.0", "2.19.1"
+RAY = "ray[tune]==2.60.0"
+CORES = len(os.sched_getaffinity(0))
+memory: dict[tuple[str, str], list[float]] = {}
+losses: dict[str, list[float]] = {}
+
+
+def plain_image(version: str) -> str:
+    """What `pip install tensorflow-cpu` gives, bytecode included."""
+    base, tag = os.environ.get("TFJOBS_BASE_IMAGE", "python:3.12-slim"), f"bench-plain:{version}"
+    recipe = (
+        f"FROM {base}\nENV PATH=/opt/venv/bin:$PATH\n"
+        f"RUN python3 -m venv /opt/venv && pip install --no-cache-dir tensorflow-cpu=={version}"
+    )
+    network = os.environ.get("TFJOBS_BUILD_NETWORK")
+    docker.from_env(timeout=900).images.build(
+        fileobj=io.BytesIO(recipe.encode()), tag=tag, network_mode=network, rm=True
+    )
+    return tag
+
+
+def ray_python() -> Path:
+    venv, tool = WORK / "ray-venv", uv.find_uv_bin()
+    timed([tool, "venv", "--allow-existing", "--python", sys.executable, venv])
+    packages = [RAY, f"tensorflow-cpu=={CURRENT}"]
+    timed([tool, "pip", "install", "--python", venv, "--compile-bytecode", *packages])
+    return venv / "bin" / "python"
+
+
+def docker_run(image: str, *command: object) -> list[object]:
+    mounts = ["-v", f"{EXAMPLE}:/model:ro", "-v", f"{HERE}:/bench:ro", "-e", "PYTHONPATH=/model"]
+    return ["docker", "run", "--rm", "--memory=4g", "--network=none", *mounts, image, *command]
+
+
+def with_tfjobs(executor: str, isolation: str, version: str, models: int) -> float:
+    job = {"repeats": models, "isolation": isolation}
+    manifest = fresh_project(
+        "speed", EXAMPLE / "small_model.py", job, software={"tensorflow": version}
+    )
+    timed([*TFJOBS, "build", manifest, "--executor", executor])
+    seconds, _ = timed([*TFJOBS, "launch", manifest, "--executor", executor])
+    trials = pd.read_parquet(results_of(manifest) / "trials.parquet")
+    if executor == "docker" and version == CURRENT:
+        losses[isolation] = list(trials.metric_loss)
+    if isolation == "fork":
+        memory[version, "tfjobs, fork isolation (peak of each model)"] = list(
+            trials.peak_memory_mib
+        )
+    return seconds
+
+
+def in_a_loop(image: str, how: str, models: int) -> float:
+    seconds, printed = timed(docker_run(image, "python", "/bench/in_one_process.py", models, how))
+    name = f"one process, {'with' if how == 'clean' else 'no'} clean-up"
+    memory[image.partition(":")[2], name] = list(map(float, printed.split()))
+    return seconds
+
+
+def with_xargs(image: str, models: int) -> float:
+    command = ["xargs", "-n1", f"-P{CORES}", *docker_run(image, "python", "/model/small_model.py")]
+    return timed(command, input="model\n" * models)[0]
+
+
+def with_ray(python: Path, models: int) -> float:
+    storage = WORK / "ray-results"
+    shutil.rmtree(storage, ignore_errors=True)
+    only_loopback = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    env = {**os.environ, "PYTHONPATH": str(EXAMPLE), "RAY_USAGE_STATS_ENABLED": "0"}
+    return timed([*only_loopback, python, HERE / "with_ray_tune.py", models, storage], env=env)[0]
+
+
+def plot(path: Path) -> None:
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    colours = {"tfjobs": "#2a78b5", "with": "#d9822b", "no": "#8a8a8a"}
+    for axes, version in zip(figure.subplots(1, 2, sharey=True), (LEAKY, CURRENT), strict=True):
+        for (its_version, name), levels in sorted(memory.items()):
+            if its_version == version:
+                colour = next(colour for word, colour in colours.items() if word in name)
+                axes.plot(range(1, len(levels) + 1), levels, label=name, color=colour)
+                print(f"TensorFlow {version}, {name}: {levels[0]:.0f} to {levels[-1]:.0f} MiB")
+        axes.set(title=f"TensorFlow {version}", xlabel="models trained")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set(ylabel="MiB", ylim=(0, None))
+    figure.axes[1].legend(frameon=False, loc="upper left")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--few", type=int, default=40, help="models, where each pays for a start")
+    parser.add_argument("--many", type=int, default=200, help="models, where they share one")
+    parser.add_argument("--plot", type=Path, default=ROOT / "docs" / "memory.png")
+    args = parser.parse_args()
+    plain, leaky, python = plain_image(CURRENT), plain_image(LEAKY), ray_python()
+    ways: dict[str, tuple[int, Callable[[int], float]]] = {
+        "tfjobs, container": (args.few, partial(with_tfjobs, "docker", "container", CURRENT)),
+        "xargs -P docker run": (args.few, partial(with_xargs, plain)),
+        "tfjobs, process": (args.few, partial(with_tfjobs, "process", "container", CURRENT)),
+        "Ray Tune": (args.few, partial(with_ray, python)),
+        "tfjobs, fork": (args.many, partial(with_tfjobs, "docker", "fork", CURRENT)),
+        "loop with clean-up": (args.many, partial(in_a_loop, plain, "clean")),
+        "loop without clean-up": (args.many, partial(in_a_loop, plain, "leave")),
+    }
+    seconds: dict[str, list[float]] = defaultdict(list)
+    for number in range(args.rounds):
+        for name in list(ways)[:: -1 if number % 2 else 1]:  # so that drift favours no side
+            models, run = ways[name]
+            seconds[name].append(run(models))
+            print(f"round {number + 1}: {name}: {seconds[name][-1]:.1f} s", flush=True)
+
+    print(f"\n{machine()}\n\n| way | models | seconds | for each model |\n|---|---|---|---|")
+    for name, (models, _) in ways.items():
+        each = median(seconds[name]) / models
+        print(f"| {name} | {models} | {spread(seconds[name])} | {each:.2f} |")
+    for ours, theirs in (
+        ("tfjobs, container", "xargs -P docker run"),
+        ("tfjobs, container", "Ray Tune"),
+        ("tfjobs, fork", "loop with clean-up"),
+        ("tfjobs, fork", "loop without clean-up"),
+    ):
+        ratios = [slow / fast for fast, slow in zip(seconds[ours], seconds[theirs], strict=True)]
+        print(f"{ours} is {spread(ratios, 2)} times as fast as {theirs}")
+    same = sum(a == b for a, b in zip(losses["container"], losses["fork"], strict=False))
+    print(f"both isolations gave the same loss for {same} of {args.few} seeds", flush=True)
+
+    with_tfjobs("docker", "fork", LEAKY, args.many)
+    in_a_loop(leaky, "clean", args.many)
+    plot(args.plot)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Launches a batch on the first visible card, and checks each promise about GPUs against it."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from checking import conclude, write_project
+
+import tfjobs
+from tfjobs.executors.machine import local_cards
+
+RETURNED = ("metric_on_gpu", "metric_learnt", "metric_cards")
+
+
+def jobs_for(card_mib: int) -> list[dict]:
+    def job(name: str, gpus: float, hold: float = 0, **keys: object) -> dict:
+        return {
+            "name": name,
+            "run": "trials.py:train",
+            "params": {"hold_mib": int(hold * card_mib)},
+            "resources": {"gpus": gpus, "cpus": 0.5},
+            **keys,
+        }
+
+    return [
+        job("quarter", 0.25, repeats=4),
+        job("whole", 1),
+        job("outgrows", 0.25, hold=0.3),
+        job("too_big", 1, hold=1.2),
+        job("forked", 0.5, isolation="fork", repeats=2),
+        job("recycled", 1, recycle={"every_epochs": 2}),
+        job("on_cpu", 0),
+    ]
+
+
+def checks_on(trials, card_mib: int) -> dict[str, object]:
+    trials = trials.reindex(columns=list({*trials, *RETURNED}))
+    trials["trained"] = (trials.status == "succeeded") & trials.metric_on_gpu.eq(True)
+    trials["trained"] &= trials.metric_learnt.eq(True)
+    of = dict(list(trials.groupby("job")))
+    quarters, whole, outgrows = of["quarter"], of["whole"].iloc[0], of["outgrows"].iloc[0]
+    together = quarters.started_at.max() < quarters.finished_at.min()
+    return {
+        "a trial trains on a whole card": whole.trained and whole.metric_cards == 1,
+        "its peak GPU memory is recorded": 0 < whole.peak_gpu_memory_mib < card_mib / 2,
+        "four quarters train at once": quarters.trained.all() and together,
+        "a share is capped, then doubled": outgrows.trained and outgrows.gpus > 0.25,
+        "what never fits is gpu_out_of_memory": of["too_big"].cause.eq("gpu_out_of_memory").all(),
+        "forked trials train": of["forked"].trained.all(),
+        "a recycled trial trains": (of["recycled"].trained & (of["recycled"].recycles > 0)).all(),
+        "a trial without `gpus` sees no card": of["on_cpu"].metric_cards.eq(0).all(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--executor", choices=("auto", "docker", "process"), default="auto")
+    executor = parser.parse_args().executor
+    if not (cards := local_cards()):
+        sys.exit("This needs an NVIDIA card, and none is visible. `tfjobs doctor` says why.")
+    os.environ["CUDA_VISIBLE_DEVICES"] = cards[0].id
+    folder = Path(tempfile.mkdtemp(prefix="tfjobs-check-"))  # kept, for its logs
+    manifest = write_project(folder, jobs_for(cards[0].memory_mib))
+    try:
+        results = tfjobs.launch(manifest, executor=executor)
+    except tfjobs.TfjobsError as error:
+        sys.exit(str(error))
+    conclude(checks_on(results.trials, cards[0].memory_mib))
+
+
+if __name__ == "__main__":
+    main()

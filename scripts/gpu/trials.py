@@ -1,0 +1,43 @@
+"""The trials that the GPU checks launch."""
+
+import ctypes
+import os
+import re
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+def train(hold_mib=0):
+    for card in tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.set_memory_growth(card, True)  # as many scripts do
+    held = [tf.ones((1 << 24,)) for _ in range(hold_mib // 64)]
+    x = np.random.rand(512, 16, 16, 1).astype("float32")
+    layers = [keras.layers.Conv2D(8, 3), keras.layers.Flatten(), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input(x.shape[1:]), *layers])
+    model.compile("adam", "mse")
+    losses = model.fit(x, x.mean((1, 2, 3)), epochs=6, verbose=2).history["loss"]
+    return {
+        "learnt": losses[-1] < losses[0],
+        "on_gpu": all("GPU" in t.device for t in (model.weights[0].value, *held)),
+        "cards": len(tf.config.list_physical_devices("GPU")),
+    }
+
+
+def load_cuda_libraries():
+    """TensorFlow opens them by names that it makes from the versions it was built with."""
+    root = Path(tf.__file__).parent
+    config = (root / "include/third_party/gpus/cuda/cuda_config.h").read_text()
+    versions = dict(re.findall(r'#define TF_(CU\w+)_VERSION "(\d+)"', config))  # not the driver
+    names = [f"lib{library.lower()}.so.{version}" for library, version in versions.items()]
+    names += ["libnccl.so.2", *(f"lib{n}.so.{versions['CUDART']}" for n in ("nvrtc", "nvJitLink"))]
+    missing = [] if shutil.which("ptxas") else ["ptxas"]
+    for name in names:
+        try:
+            ctypes.CDLL(name, os.RTLD_NOW)
+        except OSError as error:
+            missing.append(str(error))
+    return {"asked_for": " ".join(names), "missing": "; ".join(missing)}
