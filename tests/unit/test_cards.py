@@ -53,7 +53,7 @@ def test_no_card_is_ever_overcommitted(capacity, batch):
         for card in capacity.cards:
             parts = [min(size.gpus, 1) for size in running.values() if card.id in size.gpu_ids]
             assert sum(Fraction(str(part)) for part in parts) <= 1
-            assert sum(gpu_memory_cap_mib(card, part) + 500 for part in parts) <= card.memory_mib
+            assert sum(gpu_memory_cap_mib(card, part) + 766 for part in parts) <= card.memory_mib
 
 
 @given(

@@ -15,7 +15,7 @@ _UNMEASURED = 2 * GIB
 _HEADROOM = 1.25
 _FILE_CACHE = 256 * MIB  # TensorFlow's code has to stay resident too
 _USABLE_PART_OF_A_CARD = 0.95  # the driver and a display take some
-_CUDA_CONTEXT_MIB = 640  # each process holds one, outside TensorFlow's cap
+_CUDA_CONTEXT_MIB = 768  # outside TensorFlow's cap: 766 on an H100, with cuDNN and cuBLAS loaded
 SMALLEST_GPU_CAP_MIB = 128
 _ROUNDING = 1e-6
 
