@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from .imports import tensorflow_context
 from .protocol import MIB, Request
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -35,13 +36,9 @@ def claim(tf: Any, request: Request) -> None:
         _cap(tf, cards[0], request.gpu_memory_mib)
 
 
-def _context() -> Any:
-    return sys.modules["tensorflow.python.eager.context"].context()
-
-
 def _cap(tf: Any, card: Any, cap_mib: int) -> None:
     """The script's own settings for the card are accepted, but cannot lift the cap."""
-    context = _context()
+    context = tensorflow_context()
     configure, set_growth = context.set_logical_device_configuration, context.set_memory_growth
 
     def configure_within_the_cap(device: Any, parts: Any) -> None:
@@ -63,7 +60,7 @@ def peak_memory_mib() -> float | None:
     """Of the fullest card, as TensorFlow's allocator counts it."""
     tf = sys.modules.get("tensorflow")
     with suppress(Exception):  # a card in trouble must not hide how the trial ended
-        if tf and _context()._initialized:
+        if tf and tensorflow_context()._initialized:
             cards = tf.config.list_logical_devices("GPU")
             peaks = (tf.config.experimental.get_memory_info(card.name)["peak"] for card in cards)
             return float(max(peaks)) / MIB

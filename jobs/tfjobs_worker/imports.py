@@ -35,14 +35,10 @@ def after_import(name: str, hook: Hook) -> None:
         sys.meta_path.insert(0, _Finder)
 
 
-def forbid_import(forbidden: str) -> None:
-    class Refusal:
-        @staticmethod
-        def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> None:
-            if name == forbidden:
-                raise ModuleNotFoundError(name=name)
-
-    sys.meta_path.insert(0, Refusal)
+def tensorflow_context() -> Any:
+    """TensorFlow's private runtime state, or None before its import."""
+    module = sys.modules.get("tensorflow.python.eager.context")
+    return module and module.context()
 
 
 @contextmanager

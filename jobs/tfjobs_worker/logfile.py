@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .protocol import MIB, partial_name
+from .protocol import MIB, replacing
 
 SHORTEST_SECRET = 6  # hiding "1" or "true" would wreck a log and protect nothing
 _HIDDEN = "[hidden]"
@@ -63,8 +63,7 @@ class LogFile:
     def _drop_the_middle(self) -> None:
         content = self._path.read_bytes()
         notice = f"\n[tfjobs: {self._written - 2 * self._keep:,} bytes left out]\n".encode()
-        partial = partial_name(self._path)
-        partial.write_bytes(content[: self._keep] + notice + content[-self._keep :])
-        partial.replace(self._path)
+        with replacing(self._path) as shorter:
+            shorter.write(content[: self._keep] + notice + content[-self._keep :])
         self._file.close()
         self._file = self._path.open("ab", buffering=0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
@@ -190,6 +191,18 @@ def metric_rows(events: Iterable[Event]) -> Iterator[MetricRow]:
                     yield call, "val", event["epoch"], name[4:], float(value), time
                 else:
                     yield call, kind, event.get("epoch"), name, float(value), time
+
+
+def keep_pandas_out() -> None:
+    """pyarrow loads it if it can, which costs 45 MiB and a third of a second."""
+
+    class Refusal:
+        @staticmethod
+        def find_spec(name: str, path: object, target: object = None) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name=name)
+
+    sys.meta_path.insert(0, Refusal)
 
 
 def metrics_schema() -> Any:

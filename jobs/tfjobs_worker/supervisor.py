@@ -17,7 +17,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from . import processes
-from .imports import forbid_import
 from .logfile import LogFile, secrets_in_environment
 from .memory import Gauges, oom_kills, process_memory, slurm_cgroup, tree_memory
 from .protocol import (
@@ -27,6 +26,7 @@ from .protocol import (
     Exit,
     Request,
     StopReason,
+    keep_pandas_out,
     read_record,
     write_metrics,
     write_record,
@@ -72,7 +72,7 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
         _redirect_standard_streams(trial_output)
         run_trial(files, request, gauges)
     os.close(trial_output)
-    forbid_import("pandas")  # pyarrow would spend longer importing it than writing
+    keep_pandas_out()
 
     log = LogFile(files.log, secrets_in_environment(request.secret_names))
     pump = threading.Thread(target=_pump, args=(output, log), daemon=True)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..frameworks import forks
-from ..imports import after_import
+from ..imports import after_import, tensorflow_context
 
 # Stateful random ops traced so far, by where: "model" or "data". Their counters live in kernels.
 traced_random_ops: Counter[str] = Counter()
@@ -35,11 +35,6 @@ def watch_for_stateful_ops() -> None:
     after_import("tensorflow", patch)
 
 
-def _tensorflow_context() -> Any:
-    module = sys.modules.get("tensorflow.python.eager.context")
-    return module and module.context()
-
-
 def _keras_state() -> Any:
     return sys.modules.get("keras.src.backend.common.global_state")
 
@@ -49,7 +44,7 @@ def capture() -> dict[str, Any]:
 
     saved: dict[str, Any] = {"python": random.getstate(), "numpy": np.random.get_state()}
     saved["forks"] = dict(forks)
-    if rng := getattr(_tensorflow_context(), "_rng", None):
+    if rng := getattr(tensorflow_context(), "_rng", None):
         saved["tensorflow"] = rng.getstate()
     if keras := _keras_state():
         generator = keras.get_global_attribute("global_seed_generator")
@@ -69,7 +64,7 @@ def restore(saved: dict[str, Any]) -> None:
         names.clear()  # the counters behind "dense_3", which become the names of metrics
         names.update(saved.get("names", {}))
     if "tensorflow" in saved:
-        _tensorflow_context()._rng.setstate(saved["tensorflow"])
+        tensorflow_context()._rng.setstate(saved["tensorflow"])
     forks.update(saved["forks"])
     np.random.set_state(saved["numpy"])
     random.setstate(saved["python"])
@@ -78,7 +73,7 @@ def restore(saved: dict[str, Any]) -> None:
 @contextmanager
 def fresh_kernel_seeds(place: str) -> Iterator[None]:
     """Ops traced within do not start over with the noise and the order of the first epoch."""
-    context = _tensorflow_context()
+    context = tensorflow_context()
     seed = context._seed
     context._seed = derived = zlib.crc32(f"{seed}/{place}".encode()) >> 1
     try:

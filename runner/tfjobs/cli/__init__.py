@@ -5,6 +5,8 @@ import sys
 
 import click
 
+from tfjobs_worker.protocol import keep_pandas_out
+
 from ..errors import EXIT_INTERRUPTED, TfjobsError, os_errors_as_machine_errors
 from . import analysis, launching, reading, setup
 
@@ -21,17 +23,8 @@ for module in (launching, reading, analysis, setup):
             commands.add_command(command)
 
 
-class _NoPandas:
-    """No command needs it, but pyarrow loads it if it can: 45 MiB and a third of a second."""
-
-    @staticmethod
-    def find_spec(name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
 def main() -> None:
-    sys.meta_path.insert(0, _NoPandas)
+    keep_pandas_out()  # no command needs it
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

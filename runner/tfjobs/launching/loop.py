@@ -113,7 +113,7 @@ class Loop:
             job = search.job
             if job.name in self.stopped_jobs or self._queue_for(job) is not queue:
                 continue
-            if not search.samples_left or (search.should_wait and not self._parallel):
+            if not search.samples_left or (not self._parallel and search.should_wait):
                 continue
             if not can_start(self._usual_size(job)):
                 return False  # a search for smaller trials does not overtake it either

@@ -72,8 +72,8 @@ def _recycling(job: Job, rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _start_up(job: Job, rows: Sequence[Row]) -> Iterator[str]:
-    used = {row.execution.attempts[-1].request.executor for row in rows if row.execution}
-    if job.isolation == "fork" or "slurm" in used or len(rows) < _MANY_TRIALS:
+    on_a_cluster = any(row.execution.attempts[-1].on_a_cluster for row in rows if row.execution)
+    if job.isolation == "fork" or on_a_cluster or len(rows) < _MANY_TRIALS:
         return
     importing = sum(row.fact("startup_s") or 0 for row in rows)
     total = sum(o.duration_s for row in rows if row.execution for o in row.execution.outcomes)

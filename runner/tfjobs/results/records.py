@@ -49,9 +49,12 @@ class Attempt:
     outcome: Outcome | None = None
 
     @property
+    def on_a_cluster(self) -> bool:
+        return self.request.executor == "slurm"
+
+    @property
     def is_queued(self) -> bool:
-        on_a_cluster = self.request.executor == "slurm"
-        return on_a_cluster and self.outcome is None and not self.files.claim.exists()
+        return self.on_a_cluster and self.outcome is None and not self.files.claim.exists()
 
 
 @dataclass

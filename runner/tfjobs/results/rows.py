@@ -87,7 +87,7 @@ def read_rows(results: ResultsFolder) -> tuple[list[Row], dict[str, list[Executi
     for execution in (e for of_a_trial in executions.values() for e in of_a_trial):
         attempt = execution.open_attempt
         if attempt and attempt.files.exit.exists() and attempt.files.journal.exists():
-            if attempt.request.executor == "slurm" and not attempt.files.reaped.exists():
+            if attempt.on_a_cluster and not attempt.files.reaped.exists():
                 continue  # Slurm ended it, and only a launcher asks why
             outcome = outcome_of(attempt, Ended())
             if outcome.facts.get("damaged"):

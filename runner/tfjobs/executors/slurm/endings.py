@@ -41,10 +41,11 @@ def final_state(jobs: Sequence[Listed], claimed_by: str, log: str) -> str | None
 
 def ending_of(state: str | None, status: int | None, log: str) -> Ended:
     """`status` is the worker's, if it ended unprompted."""
+    last_words = " ".join(log.split())[-500:]
     if state == "OUT_OF_MEMORY":
         return Ended(status, out_of_memory=True)
     if status is not None:
-        return Ended(status, detail=" ".join(log.split())[-500:])
+        return Ended(status, detail=last_words)
     if state in ("TIMEOUT", "DEADLINE"):
         advice = "raise it with `timeout`, or with --time in `slurm.options`"
         return Ended(cause="timeout", detail=f"it reached its Slurm job's time limit; {advice}")
@@ -54,5 +55,4 @@ def ending_of(state: str | None, status: int | None, log: str) -> Ended:
         return Ended(cause="killed", detail="its Slurm job was cancelled by someone else")
     # It was killed outright, or never got as far as the worker.
     advice = "check that the nodes can write to the results folder"
-    said = " ".join(log.split())[-500:] or advice
-    return Ended(cause="lost", detail=f"its Slurm job ended as {state}; {said}")
+    return Ended(cause="lost", detail=f"its Slurm job ended as {state}; {last_words or advice}")
