@@ -24,5 +24,9 @@ COPY ${PINS} /opt/pins.txt
 RUN case "$(uname -m)" in x86_64) name=tensorflow-cpu ;; *) name=tensorflow ;; esac \
  && uv pip install --constraints /opt/pins.txt "${name}==${TENSORFLOW}" pyarrow psutil
 
+# Trials start sooner with it. If TensorFlow cannot be imported, it is they that should say so.
+COPY jobs/tfjobs_worker/bytecode.py /opt/
+RUN python -I /opt/bytecode.py || true
+
 # A bare name resolves on every architecture.
 ENV LD_PRELOAD=libtcmalloc_minimal.so.4

@@ -4,10 +4,13 @@ import os
 import sys
 from pathlib import Path
 
-from .protocol import AttemptFiles
+from .bytecode import use_bundle
+from .protocol import BUNDLED, AttemptFiles
 
 if __name__ == "__main__":
     command, folder = sys.argv[1:]
+    if os.environ.pop(BUNDLED, None):
+        use_bundle()
     if command == "serve":
         from .fork_parent import serve
 

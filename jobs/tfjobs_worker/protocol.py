@@ -14,6 +14,7 @@ from typing import IO, Any, Literal, TypeVar
 
 MIB = 1024 * 1024
 GRACE_S = 10.0  # between asking a trial to end and killing it
+BUNDLED = "TFJOBS_BYTECODE"  # a variable that is set where the image is as tfjobs built it
 QUEUE_SUFFIX = ".queued"  # of a file that gives a fork parent the path of an attempt
 
 Event = dict[str, Any]

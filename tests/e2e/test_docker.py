@@ -113,6 +113,41 @@ def test_requirements_and_apt_go_on_top_of_the_same_tensorflow(on_docker, engine
     assert (trials.image[1] in offered, f"{trials.image[0]}\n" in offered) == (True, False)
 
 
+def test_bundled_bytecode_is_never_out_of_date_and_shadows_nothing(on_docker, engine):
+    on_docker.write("opt_einsum/__init__.py", "")
+    on_docker.write("opt_einsum/paths.py", "MINE = True")
+    on_docker.write(
+        "train.py",
+        """
+        import absl.logging.converter as converter, idna.package_data, opt_einsum.paths
+        def train():
+            return {
+                "bundled": type(converter.__loader__).__name__ != "SourceFileLoader",
+                "idna": idna.package_data.__version__,
+                "mine": opt_einsum.paths.MINE,
+            }
+        """,
+    )
+    on_docker.defaults = {"run": "train.py:train"}
+    on_docker.manifest({"name": "plain"})
+    ours = on_docker.run("build").stdout.split()[-1]
+    edit = "sed -i '$a __version__ = \"edited\"' /opt/venv/lib/*/site-packages/idna/package_data.py"
+    recipe = f"FROM {ours}\nRUN {edit}\n"
+    engine.images.build(fileobj=io.BytesIO(recipe.encode()), tag="tfjobs-test-edited", rm=True)
+    on_docker.manifest(
+        {"name": "plain"},
+        {"name": "older", "software": {"requirements": ["idna==3.7"]}},
+        {"name": "edited", "software": {"image": "tfjobs-test-edited"}},
+    )
+    on_docker.launch()
+
+    trials = on_docker.table()
+    assert trials.metric_bundled.tolist() == [True, True, False]
+    assert trials.metric_idna[0] not in ("3.7", "edited")
+    assert trials.metric_idna[1:].tolist() == ["3.7", "edited"]
+    assert trials.metric_mine.all()
+
+
 def test_a_requirement_that_does_not_exist_exits_3(on_docker):
     on_docker.job("", software={"requirements": ["tabulate==99"]})
     said = on_docker.launch(expect=3).stderr

@@ -7,7 +7,7 @@ from typing import Any
 
 import platformdirs
 
-from tfjobs_worker.protocol import AttemptFiles
+from tfjobs_worker.protocol import BUNDLED, AttemptFiles
 
 from ..digest import digest
 from ..manifest import Job
@@ -26,10 +26,12 @@ def refusals_in_a_container(job: Job) -> list[tuple[Place, str]]:
     return []
 
 
-def preload_for(job: Job, baked: str) -> str:
-    """LD_PRELOAD, with the job's allocator in place of the image's."""
-    others = [library for library in baked.replace(":", " ").split() if "malloc" not in library]
-    return " ".join(filter(None, [_PRELOADS[job.allocator or "tcmalloc"], *others]))
+def variables_for_image(job: Job, baked_preload: str) -> dict[str, str]:
+    """The job's allocator takes the place of the image's."""
+    others = [name for name in baked_preload.replace(":", " ").split() if "malloc" not in name]
+    preload = " ".join(filter(None, [_PRELOADS[job.allocator or "tcmalloc"], *others]))
+    # A ready image may be one of ours with other packages, and then its bundle is out of date.
+    return {"LD_PRELOAD": preload} | ({} if job.software.image else {BUNDLED: "1"})
 
 
 def container_name(attempt: AttemptFiles) -> str:

@@ -29,8 +29,8 @@ from .container import (
     container_name,
     container_request,
     make_caches,
-    preload_for,
     refusals_in_a_container,
+    variables_for_image,
 )
 
 T = TypeVar("T")
@@ -119,8 +119,7 @@ class DockerExecutor(Executor):
         config = self._patiently(lambda: self._api.inspect_image(image))["Config"]
         baked = dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
         make_caches()
-        preload = preload_for(job, baked.get("LD_PRELOAD", ""))
-        return Runtime("python3", image, {"LD_PRELOAD": preload})
+        return Runtime("python3", image, variables_for_image(job, baked.get("LD_PRELOAD", "")))
 
     def image_for(self, job: Job, say: Callable[[str], None]) -> str:
         builder, gpu = ImageBuilder(self._api, say), bool(job.resources.gpus)

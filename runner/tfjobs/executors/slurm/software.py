@@ -13,7 +13,7 @@ from ...software import apptainer
 from ...software.environments import lacking_in
 from .. import engine_setting, process
 from ..base import Runtime
-from ..container import make_caches, preload_for, refusals_in_a_container
+from ..container import make_caches, refusals_in_a_container, variables_for_image
 
 
 def refusals(job: Job, python: str | None) -> list[tuple[Place, str]]:
@@ -41,8 +41,8 @@ def prepare(
         )
     image = _image_for(job, results, say)
     make_caches()
-    preload = preload_for(job, apptainer.baked_preload(image))
-    return Runtime("python3", apptainer.tag_of(image), {"LD_PRELOAD": preload}, image)
+    variables = variables_for_image(job, apptainer.baked_preload(image))
+    return Runtime("python3", apptainer.tag_of(image), variables, image)
 
 
 def _image_for(job: Job, results: ResultsFolder, say: Callable[[str], None]) -> Path:

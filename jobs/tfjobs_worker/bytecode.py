@@ -1,0 +1,73 @@
+"""All the bytecode that importing TensorFlow and Keras loads, in one file.
+
+A new container has to look up each of 5,000 files through every layer of its image. Run as a
+script, as the last step of a build, this writes the file; so it imports nothing of the worker's.
+"""
+
+from __future__ import annotations
+
+import marshal
+import mmap
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
+from types import CodeType
+from typing import Any
+
+_PATH = os.path.join(sys.prefix, "tfjobs-bytecode")
+# By module: its parent's folder, its source, and how far from the file's end its code begins.
+Index = dict[str, tuple[str, str, int]]
+
+
+def use_bundle() -> None:
+    """Only for an image that is unchanged since its build, because no source is looked at."""
+    if sys.flags.optimize or not os.path.exists(_PATH):
+        return
+    with open(_PATH, "rb") as file:
+        bundle = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    index: Index = marshal.loads(bundle)
+
+    class Loader(SourceFileLoader):
+        def get_code(self, fullname: str) -> CodeType:
+            code: CodeType = marshal.loads(bundle[-index[self.name][2] :])
+            return code
+
+    class Finder:
+        @staticmethod
+        def find_spec(
+            name: str, path: Sequence[str] | None, target: Any = None
+        ) -> ModuleSpec | None:
+            folder, source, _ = index.get(name, ("", "", 0))
+            # A user's own package of the same name is in another folder.
+            if not source or next(iter(path or ()), None) != folder:
+                return None
+            return spec_from_file_location(name, source, loader=Loader(name, source))
+
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder)
+
+
+def _write_bundle() -> None:
+    index: Index = {}
+    codes, length = [], 0
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        # Top-level names are left to Python, since the user's files may shadow them.
+        if spec and spec.name == name and "." in name and type(spec.loader) is SourceFileLoader:
+            folder = os.path.dirname(spec.origin.removesuffix("/__init__.py"))
+            codes.append(marshal.dumps(spec.loader.get_code(name)))
+            length += len(codes[-1])
+            index[name] = folder, spec.origin, length
+    with open(f"{_PATH}.partial", "wb") as file:
+        file.writelines([marshal.dumps(index), *reversed(codes)])
+    os.replace(file.name, _PATH)
+
+
+if __name__ == "__main__":
+    with suppress(FileNotFoundError):
+        os.unlink(_PATH)  # that of an earlier layer
+    for framework in ("tensorflow", "keras"):
+        __import__(framework)
+    _write_bundle()
