@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from tfjobs_worker import protocol
+
 _PACKAGE = Path(__file__).parent
+BUNDLER = Path(protocol.__file__).with_name("bytecode.py")  # which the Dockerfiles run
 
 
 def shipped(name: str) -> Path:

@@ -13,7 +13,7 @@ from ..digest import digest
 from ..errors import MachineError
 from ..manifest import Job
 from ..results.folder import remove_tree
-from ..shipped import shipped
+from ..shipped import BUNDLER, shipped
 from .recipe import Recipe
 
 _DOCKERFILES = ("Dockerfile", "Dockerfile.gpu", "Dockerfile.extras", "Dockerfile.adapt")
@@ -29,9 +29,9 @@ def _contents(job: Job) -> str:
     """Like an image's tag, but the same on every machine."""
     software = job.software
     recipe = {} if software.image else vars(Recipe.of(software))
-    dockerfiles = [shipped(name).read_text() for name in _DOCKERFILES]
+    steps = [path.read_text() for path in (*map(shipped, _DOCKERFILES), BUNDLER)]
     names = [software.apt, software.base_image, software.image, bool(job.resources.gpus)]
-    return digest([recipe, dockerfiles, names], 12)
+    return digest([recipe, steps, names], 12)
 
 
 def archive_name(job: Job, tag: str) -> str:

@@ -12,18 +12,16 @@ import docker
 import requests
 from docker.credentials.errors import StoreError
 
-from tfjobs_worker import protocol
 from tfjobs_worker.protocol import replacing
 
 from ..digest import digest
 from ..errors import MachineError
 from ..manifest import Software
 from ..manifest.requirements import TENSORFLOW_NAMES
-from ..shipped import shipped
+from ..shipped import BUNDLER, shipped
 from .recipe import Recipe
 
 IMAGE_LABEL = "tfjobs.image"
-_BUNDLER = Path(protocol.__file__).with_name("bytecode.py")
 _FAILURES = (docker.errors.DockerException, requests.RequestException, StoreError)
 
 
@@ -41,7 +39,7 @@ class ImageBuilder:
             f"{'gpu' if gpu else 'cpu'}-{recipe.tensorflow}",
             "Dockerfile.gpu" if gpu else "Dockerfile",
             arguments | (self._base(base) if base else {}),
-            {"pins.txt": recipe.pins, f"jobs/tfjobs_worker/{_BUNDLER.name}": _BUNDLER.read_text()},
+            {"pins.txt": recipe.pins, f"jobs/tfjobs_worker/{BUNDLER.name}": BUNDLER.read_text()},
         )
         if not recipe.requirements and not software.apt:
             return image
