@@ -117,7 +117,7 @@ def problems(calm: Batch, stormy: Batch) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--trials", type=int, default=70)
+    parser.add_argument("--trials", type=int, default=90)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path)
     args = parser.parse_args()
