@@ -70,6 +70,19 @@ def many_rows() -> None:
     )
 
 
+def long_search(sampler: str, samples: int = 1000) -> None:
+    search = {"space": {"n": {"min": 1, "max": 10**6}}, "metric": "n", "goal": "max"}
+    job = {"run": "train.py:train", "search": search | {"samples": samples, "sampler": sampler}}
+    manifest = fresh_project("long-search", TRIVIAL, job | {"isolation": "fork"})
+    measured("launch", manifest, "--executor=docker")
+    starts = pq.read_table(results_of(manifest) / "trials.parquet").to_pandas().started_at
+    gaps = starts.sort_values().diff().dt.total_seconds()
+    print(
+        f"a {sampler} search of {samples:,} samples: {gaps[:100].mean():.2f} s for each of the "
+        f"first hundred, {gaps[-100:].mean():.2f} s for each of the last"
+    )
+
+
 def while_trials_train(isolation: str, seconds: int = 15) -> None:
     manifest = fresh_project("busy", BUSY, {"repeats": 2, "isolation": isolation})
     terminal, its_end = os.openpty()  # so that the live display is paid for too
@@ -90,6 +103,8 @@ def main() -> None:
     print(machine())
     growth(args.trials)
     many_rows()
+    for sampler in ("tpe", "random"):
+        long_search(sampler)
     for isolation in ("container", "fork"):
         while_trials_train(isolation)
 
