@@ -10,11 +10,13 @@ from tfjobs.source import project
 from tfjobs.source.rewrite import rewritten_files
 from tfjobs.source.routing import route_job
 
+FLAG = "p.add_argument('--lr')\n"
 
-def route(source, values, siblings=(), **keys):
+
+def route(source, values, siblings=(), run="train.py", **keys):
     sources = {"train.py": source if isinstance(source, bytes) else source.encode()}
     sources |= {name: text.encode() for name, text in dict(siblings).items()}
-    return route_job(sources, Job.model_construct(name="j", run="train.py", params=values, **keys))
+    return route_job(sources, Job.model_construct(name="j", run=run, params=values, **keys))
 
 
 def run_with(source, **values):
@@ -69,7 +71,14 @@ def test_a_value_takes_the_kind_of_the_constant_where_json_cannot_say():
         ("LR = 1\nfor LR in (1, 2): pass", "assigned again at train.py:2"),
         ("LR = 1\nLR = load()", "assigned again"),
         ("LR = 1\nfrom other import LR", "assigned again"),
-        ("p.add_argument('--lr')\nargs.lr = 0.1", "args.lr is assigned at train.py:2"),
+        (FLAG + "args.lr = 0.1", "args.lr is assigned at train.py:2"),
+        (FLAG + "cfg, rest = p.parse_known_args()\ncfg.lr = 1", "cfg.lr is assigned at train.py:3"),
+        (FLAG + "def f():\n  a = p.parse_args()\n  a.n, a.lr = 1, 2", "a.lr is assigned"),
+        (FLAG + "def main(args):\n  with x:\n    args.lr = 1", "args.lr is assigned"),
+        (
+            "import click\n@click.option('--lr')\ndef f(lr):\n  lr = 1",
+            "lr is assigned at train.py:4",
+        ),
         ("LR = schedule()", "is computed at train.py:1"),
         ("if x:\n    LR = 1", "only under a condition"),
         ("LR = float(os.environ.get('LR', 1))", "use `env`"),
@@ -80,6 +89,29 @@ def test_a_value_takes_the_kind_of_the_constant_where_json_cannot_say():
 )
 def test_a_value_that_would_have_no_effect(source, expected):
     assert expected in route(source, {"lr": 5}).problems["lr"]
+
+
+def test_an_overwritten_argument_or_siblings_flag_would_have_no_effect():
+    function = route("def train(lr):\n  lr: float = 1", {"lr": 5}, run="train.py:train")
+    assert "lr is assigned at train.py:2" in function.problems["lr"]
+    options = {"options.py": FLAG + "def get():\n  found = p.parse_args()\n  found.lr = 1"}
+    assert "at options.py:4" in route("import options", {"lr": 5}, options).problems["lr"]
+    assert route("import options\nLR = 1", {"lr": 5}, options).problems == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def main(args):\n  if args.debug:\n    args.lr = 1",
+        "def main(args):\n  args.lr = args.lr / 2",
+        "def main(args):\n  model.lr = 1",
+        "def get():\n  args = p.parse_args()\n  if not args.debug:\n    return args\n  args.lr = 1",
+        "def fine_tune(args):\n  args.lr = 1",
+        "def helper(lr):\n  lr = 1",
+    ],
+)
+def test_an_assignment_that_may_leave_the_value_its_effect_is_allowed(source):
+    assert route(FLAG + source, {"lr": 5}).problems == {}
 
 
 def test_a_flag_comes_before_a_constant_but_not_a_siblings_own_command_line():

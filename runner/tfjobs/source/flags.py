@@ -39,6 +39,10 @@ def literal(node: ast.expr | None) -> Any:
         return UNKNOWN
 
 
+def is_parsing(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _PARSER_METHODS
+
+
 def find_flags(program: Program) -> Flags:
     flags = Flags(may_have_more=bool(program.unparsed or program.imports & _FLAG_MAKERS))
     parses = False
@@ -48,7 +52,7 @@ def find_flags(program: Program) -> Flags:
         called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         options = {keyword.arg: keyword.value for keyword in node.keywords}
         names = [literal(argument) for argument in node.args]
-        parses |= called in _PARSER_METHODS
+        parses |= is_parsing(node)
         if called == "add_argument":
             found = _argparse_flag(names, options, module)
         elif called == "add_subparsers":

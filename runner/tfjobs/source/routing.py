@@ -4,13 +4,15 @@ import ast
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from tfjobs_worker.protocol import plain_name
 
 from ..manifest import Job
 from .constants import Binding, bindings, is_read_between
-from .flags import UNKNOWN, Flags, find_flags, literal
-from .program import Program, is_main_guard, module_path
+from .flags import Flags, find_flags
+from .overwrites import argument_overwrites, attribute_overwrites, click_commands
+from .program import Program, module_path
 
 SEED = "seed"
 _READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "KERAS_BACKEND", "TF_ENABLE_ONEDNN_OPTS")
@@ -79,7 +81,11 @@ def _route_arguments(program: Program, job: Job, routes: Routes) -> None:
         if job.function not in names and "*" not in names:
             advice = _suggest(job.function or "", defined)
             routes.entry_problem = f"{module.path} has no function {job.function!r}; {advice}"
-    elif not function.decorator_list and not function.args.kwarg:
+        return
+    for name in job.value_names:
+        if overwrite := next(argument_overwrites(module, [function], name), None):
+            routes.problems[name] = _overwritten(*overwrite)
+    if not function.decorator_list and not function.args.kwarg:
         known = [argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)]
         for name in job.value_names:
             if plain_name(name) not in map(plain_name, known):
@@ -114,7 +120,13 @@ def route_value(program: Program, flags: Flags, name: str) -> tuple[ConstantRout
     if constant is None and not matching and not flags.may_have_more:
         raise Unroutable(_why_not(program, flags, name))
     read_as = constant.name if constant else matching[0].name if matching else ""
-    _refuse_if_assigned_as_attribute(program, read_as)
+    modules = [main] if constant else dict.fromkeys([main, *(flag.module for flag in matching)])
+    overwrites = chain(
+        attribute_overwrites(program, modules, read_as),
+        argument_overwrites(main, () if constant else click_commands(main), read_as),
+    )
+    if overwrite := next(overwrites, None):
+        raise Unroutable(_overwritten(*overwrite))
     return ConstantRoute(constant, _overrides(constant)) if constant else None, read_as
 
 
@@ -157,23 +169,8 @@ def _overrides(constant: Binding) -> list[Binding]:
     return uncertain
 
 
-def _refuse_if_assigned_as_attribute(program: Program, name: str) -> None:
-    main = program.modules[0]
-    guarded = [s for top in filter(is_main_guard, main.tree.body) for s in top.body]
-    for statement in (*main.tree.body, *guarded):
-        if isinstance(statement, ast.Assign) and literal(statement.value) is not UNKNOWN:
-            target = ast.unparse(statement.targets[0])
-            owner, _, attribute = target.rpartition(".")
-            if attribute == name and owner.lower() in _holders_of_values(program):
-                raise Unroutable(
-                    f"would have no effect: {target} is assigned at {main.place(statement)}; "
-                    "remove that assignment"
-                )
-
-
-def _holders_of_values(program: Program) -> set[str]:
-    siblings = {module.path.rpartition("/")[2].removesuffix(".py") for module in program.modules}
-    return {"args", "flags", "opt", "opts", "options", *siblings}
+def _overwritten(target: str, place: str) -> str:
+    return f"would have no effect: {target} is assigned at {place}; remove that assignment"
 
 
 def _why_not(program: Program, flags: Flags, name: str) -> str:
