@@ -282,3 +282,18 @@ def test_a_seed_flag_or_constant_gets_the_trials_seed_unless_given(project):
     project.manifest({"run": "constant.py"}, {"run": "flag.py"}, given)
     project.launch()
     assert [project.log(job) for job in ("constant", "flag", "given")] == ["7\n", "7\n", "3\n"]
+
+
+def test_the_summary_names_a_value_that_arrives_and_changes_nothing(project):
+    script = """
+        import random
+        from tfjobs_worker import log
+        rate, width, depth = 0.1, 1, 1
+        def build(rate=0.3):
+            log(loss=random.random() + rate + width * depth)
+        build()
+    """
+    project.job(script, grid={"rate": [0.1, 0.2], "width": [0, 1], "depth": [1, 2]}, repeats=2)
+    said = project.launch().stdout
+    assert "every value of rate gave exactly the same" in said
+    assert said.count("every value of") == 1  # depth matters, though only where width is 1

@@ -19,6 +19,7 @@ def notes_on(job: Job, rows: Sequence[Row]) -> Iterator[str]:
             "recorded by themselves; in a custom loop, call tfjobs_worker.log(loss=...)."
         )
     yield from _identical_repeats(succeeded)
+    yield from _idle_values(job, succeeded)
     yield from _leaks(rows)
     yield from _recycling(job, rows)
     yield from _start_up(job, succeeded)
@@ -36,6 +37,22 @@ def _identical_repeats(rows: Sequence[Row]) -> Iterator[str]:
             f"the repeats of {counted(same, 'setting')} came out identical, so they show no "
             "spread. If the script fixes its own seed, remove that or name it SEED at the top."
         )
+
+
+def _idle_values(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+    """The net under `plan`: a script can ignore a value in ways that its text does not show."""
+    for name in dict.fromkeys([*job.grid, *(name for case in job.cases for name in case)]):
+        otherwise_alike: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            if row.metrics:
+                others = canonical([row.trial.values | {name: None}, row.trial.seed])
+                otherwise_alike[others].append(row)
+        compared = [group for group in otherwise_alike.values() if len(group) > 1]
+        if compared and all(len({canonical(r.metrics) for r in group}) == 1 for group in compared):
+            yield (
+                f"every value of {name} gave exactly the same final metrics. If it should matter, "
+                "see whether the script uses it."
+            )
 
 
 def _leaks(rows: Sequence[Row]) -> Iterator[str]:
