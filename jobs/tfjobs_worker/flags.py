@@ -75,6 +75,7 @@ def _patch_argparse(argparse: Any, values: Values) -> None:
         for action, (name, value) in given.items():
             if name != action.dest or action.dest not in named:
                 _set_argparse_value(argparse, parser, namespace, action, name, value)
+                values.watch(action.dest, namespace, action.dest)
         return namespace, rest
 
     setattr(argparse.ArgumentParser, method, parse_with_values)
@@ -178,6 +179,7 @@ def _patch_absl(absl: Any, values: Values) -> None:
                 for flag in defined:
                     if found := values.take([flag.name]):
                         _set_absl_value(flag, found[1])
+                        values.watch(flag.name, flag, "value")
         return parse(flags, *args, **kwargs)
 
     absl.FlagValues.__call__ = parse_with_values

@@ -55,6 +55,11 @@ def _run(files: AttemptFiles, request: Request, gauges: Gauges) -> int:
         elif isinstance(returned, int | float):
             recorder.note("the function returned a bare number: return a dict, to name it")
         del returned
+    for name in values.replaced():
+        recorder.note(
+            f"the script changes {name} after reading its flags, "
+            "so it may not use the value that the results show."
+        )
     recorder.fact(startup_s=sum(import_seconds))
     finish_user_code(Path(request.work_dir))
     trial.session.require_replay_complete()

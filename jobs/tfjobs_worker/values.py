@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from .protocol import Request, plain_name
@@ -19,6 +20,7 @@ class Values:
         self._by_plain_name = {plain_name(name): name for name in request.values}
         self._unclaimed = set(request.unclaimed)
         self._offered: set[str] = set()
+        self._watched: dict[str, tuple[Any, Callable[[], Any]]] = {}
 
     def take(self, names: Iterable[str]) -> tuple[str, Any] | None:
         """The first of these names that has a value, and that value."""
@@ -35,6 +37,14 @@ class Values:
         self._unclaimed.clear()
         return rest
 
+    def watch(self, name: str, holder: object, attribute: str) -> None:
+        """Remembers a parsed flag, which the script is free to assign to."""
+        read = functools.partial(getattr, holder, attribute, None)
+        self._watched[name] = read(), read
+
+    def replaced(self) -> list[str]:
+        return [name for name, (was, read) in self._watched.items() if _is_another(was, read())]
+
     def require_claimed_once_parsed(self) -> None:
         """Called before training. A script that has parsed nothing yet may still do so."""
         if self._offered:
@@ -50,6 +60,14 @@ class Values:
         raise UnusedValueError(
             f"the value {name!r} had no effect: no flag or argument of that name was read; {advice}"
         )
+
+
+def _is_another(given: Any, now: Any) -> bool:
+    """As opposed to the same in another form: a number from its text, or a path made longer."""
+    if isinstance(given, str) and isinstance(now, str):
+        return given.lower() not in now.lower()
+    are_numbers = isinstance(given, int | float) and isinstance(now, int | float)
+    return are_numbers and given is not now and given != now
 
 
 def overridden(name: str, place: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """Values reach a script by its own convention, and take effect in real training."""
 
 import json
+import re
 import textwrap
 
 import pytest
@@ -297,3 +298,24 @@ def test_the_summary_names_a_value_that_arrives_and_changes_nothing(project):
     said = project.launch().stdout
     assert "every value of rate gave exactly the same" in said
     assert said.count("every value of") == 1  # depth matters, though only where width is 1
+
+
+def test_the_summary_names_a_flag_that_the_script_changed_after_parsing(project):
+    script = """
+        import argparse, os
+        from absl import flags
+        flags.DEFINE_integer("depth", 1, "")
+        flags.FLAGS(["train.py"])
+        parser = argparse.ArgumentParser()
+        for name in ("rate", "net", "out", "steps", "kept"):
+            parser.add_argument(f"--{name}")
+        args = parser.parse_args()
+        if args.net == "small":
+            vars(args).update(rate=0.3, net="mlp")
+            flags.FLAGS.depth = 3
+        args.out, args.steps = os.path.join(args.out, "1"), int(args.steps)
+    """
+    params = {"rate": 0.1, "net": "small", "out": "runs", "steps": "5", "kept": 1, "depth": 2}
+    project.job(script, params=params)
+    said = project.launch().stdout
+    assert re.findall(r"the script changes (\w+)", said) == ["depth", "rate", "net"]

@@ -79,6 +79,8 @@ def test_a_value_takes_the_kind_of_the_constant_where_json_cannot_say():
             "import click\n@click.option('--lr')\ndef f(lr):\n  lr = 1",
             "lr is assigned at train.py:4",
         ),
+        (FLAG + "args = vars(p.parse_args())\nargs['lr'] = 1", "args['lr'] is assigned"),
+        ("DEFINE_float('lr', 1, '')\nflags.FLAGS.lr = 1", "flags.FLAGS.lr is assigned"),
         ("LR = schedule()", "is computed at train.py:1"),
         ("if x:\n    LR = 1", "only under a condition"),
         ("LR = float(os.environ.get('LR', 1))", "use `env`"),
@@ -104,7 +106,7 @@ def test_an_overwritten_argument_or_siblings_flag_would_have_no_effect():
     [
         "def main(args):\n  if args.debug:\n    args.lr = 1",
         "def main(args):\n  args.lr = args.lr / 2",
-        "def main(args):\n  model.lr = 1",
+        "def main(args):\n  opt = Adam(args.lr)\n  opt.lr = 1",
         "def get():\n  args = p.parse_args()\n  if not args.debug:\n    return args\n  args.lr = 1",
         "def fine_tune(args):\n  args.lr = 1",
         "def helper(lr):\n  lr = 1",
@@ -112,6 +114,15 @@ def test_an_overwritten_argument_or_siblings_flag_would_have_no_effect():
 )
 def test_an_assignment_that_may_leave_the_value_its_effect_is_allowed(source):
     assert route(FLAG + source, {"lr": 5}).problems == {}
+
+
+def test_a_constant_overwritten_across_modules_would_have_no_effect():
+    local = {"local.py": "LR = 2"}
+    for source in ("import local\nlocal.LR = 1", "import local as c\ndef main():\n  c.LR = 1"):
+        assert "LR is assigned at train.py" in route(source, {"lr": 5}, local).problems["lr"]
+    problem = route("LR = 1\nfrom local import *", {"lr": 5}, local).problems["lr"]
+    assert "at local.py:1, which train.py:2 imports" in problem
+    assert route("from local import *\nLR = 1", {"lr": 5}, local).problems == {}
 
 
 def test_a_flag_comes_before_a_constant_but_not_a_siblings_own_command_line():
@@ -123,6 +134,9 @@ def test_a_flag_comes_before_a_constant_but_not_a_siblings_own_command_line():
 def test_a_value_that_is_never_read_gets_a_warning():
     assert route("LR = 1", {"lr": 5}).warnings == ["train.py never reads LR, so lr changes nothing"]
     assert route("LR = 1\nprint(LR)", {"lr": 5}).warnings == []
+    assert "never reads lr" in route(FLAG + "lr = 1\nprint(lr)", {"lr": 5}).warnings[0]
+    assert route(FLAG + "print(args.lr)", {"lr": 5}).warnings == []
+    assert route("import click\n@click.option('--lr')\ndef f(lr): lr", {"lr": 5}).warnings == []
 
 
 def test_fork_refuses_a_setting_that_would_come_too_late():

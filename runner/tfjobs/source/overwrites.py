@@ -1,67 +1,89 @@
-"""Literals that a script is sure to assign over a value that has arrived: `args.lr = 1`."""
+"""Literals that a script is sure to assign over a value that has arrived: `args.lr = 1`.
+
+Each public function yields what is assigned and where.
+"""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from tfjobs_worker.protocol import plain_name
 
-from .flags import UNKNOWN, is_parsing, literal
+from .constants import Binding, bindings
+from .flags import UNKNOWN, Flag, is_parsing, literal
 from .program import Module, Program, is_main_guard
 
-_USUAL_HOLDERS = ("args", "flags", "opt", "opts", "options")
+_USUAL_HOLDERS_OF_FLAGS = ("args", "flags", "opts", "options")
 
 
-def attribute_overwrites(
-    program: Program, modules: Iterable[Module], name: str
-) -> Iterator[tuple[str, str]]:
-    """On parsed flags or a sibling module. Gives each target with its place."""
-    holders = _holders(program)
-    for module in modules:
-        bodies = [f.body for f in _functions(module) if _takes_in_flags(module, f)]
-        for target in _literal_targets(module.tree.body, *bodies, module=module):
-            owner, _, attribute = ast.unparse(target).rpartition(".")
-            if attribute == name and owner.lower() in holders:
-                yield ast.unparse(target), module.place(target)
+def of_constant(program: Program, constant: Binding) -> Iterator[str]:
+    main, stem = program.modules[0], _stem(constant.module)
+    aliases = (node for node in main.nodes if isinstance(node, ast.alias))
+    holders = {a.asname or stem for a in aliases if a.name.rpartition(".")[2] == stem}
+    yield from _of_attribute(main, holders, constant.name)
+    yield from _by_star_import(program, constant)
 
 
-def argument_overwrites(
-    module: Module, functions: Iterable[ast.FunctionDef], name: str
-) -> Iterator[tuple[str, str]]:
-    for function in functions:
-        arguments = (argument.arg for argument in (*function.args.args, *function.args.kwonlyargs))
-        taking = [argument for argument in arguments if plain_name(argument) == plain_name(name)]
-        for target in _literal_targets(function.body, module=module):
-            if isinstance(target, ast.Name) and target.id in taking:
-                yield target.id, module.place(target)
+def of_flag(program: Program, definitions: Sequence[Flag], name: str) -> Iterator[str]:
+    holders = {*_USUAL_HOLDERS_OF_FLAGS, *_parsed_into(program)}
+    for module in dict.fromkeys([program.modules[0], *(flag.module for flag in definitions)]):
+        yield from _of_attribute(module, holders, name)
+        for command in filter(_is_a_click_command, _functions(module)):
+            yield from of_argument(module, command, name)
 
 
-def click_commands(module: Module) -> Iterator[ast.FunctionDef]:
-    for function in _functions(module):
-        makers = (ast.unparse(d.func) for d in function.decorator_list if isinstance(d, ast.Call))
-        if any(maker.rpartition(".")[2] in ("option", "argument") for maker in makers):
-            yield function
+def of_argument(module: Module, function: ast.FunctionDef, name: str) -> Iterator[str]:
+    arguments = (argument.arg for argument in (*function.args.args, *function.args.kwonlyargs))
+    taking = [argument for argument in arguments if plain_name(argument) == plain_name(name)]
+    for target in _literal_targets(module, function.body):
+        if isinstance(target, ast.Name) and target.id in taking:
+            yield f"{target.id} is assigned at {module.place(target)}"
+
+
+def _of_attribute(module: Module, holders: Collection[str], name: str) -> Iterator[str]:
+    bodies = [f.body for f in _functions(module) if _runs_before_training(module, f)]
+    for target in _literal_targets(module, module.tree.body, *bodies):
+        if isinstance(target, ast.Attribute | ast.Subscript):
+            key = target.attr if isinstance(target, ast.Attribute) else literal(target.slice)
+            if key == name and _last_name(target.value).lower() in map(str.lower, holders):
+                yield f"{ast.unparse(target)} is assigned at {module.place(target)}"
+
+
+def _by_star_import(program: Program, constant: Binding) -> Iterator[str]:
+    siblings, module = {_stem(module): module for module in program.modules}, constant.module
+    for node in module.nodes:
+        if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+            sibling = siblings.get((node.module or "").rpartition(".")[2])
+            if sibling and node.lineno > constant.statement.lineno:
+                yield from (
+                    f"{other.name} is assigned at {other.place}, which {module.place(node)} imports"
+                    for other in bindings(sibling)
+                    if other.name == constant.name and other.is_literal
+                )
+
+
+def _parsed_into(program: Program) -> Iterator[str]:
+    for _, node in program.nodes():
+        if isinstance(node, ast.Assign) and is_parsing(node.value):
+            target = node.targets[0]
+            yield _last_name(target.elts[0] if isinstance(target, ast.Tuple) else target)
 
 
 def _functions(module: Module) -> Iterator[ast.FunctionDef]:
     return (node for node in module.nodes if isinstance(node, ast.FunctionDef))
 
 
-def _takes_in_flags(module: Module, function: ast.FunctionDef) -> bool:
+def _runs_before_training(module: Module, function: ast.FunctionDef) -> bool:
     """Other functions may never run, or only after the value has been used."""
     return (module.is_main and function.name == "main") or any(map(is_parsing, ast.walk(function)))
 
 
-def _holders(program: Program) -> set[str]:
-    names = {module.path.rpartition("/")[2].removesuffix(".py") for module in program.modules}
-    for _, node in program.nodes():
-        if isinstance(node, ast.Assign) and is_parsing(node.value):
-            target = node.targets[0]
-            names.add(ast.unparse(target.elts[0] if isinstance(target, ast.Tuple) else target))
-    return {*_USUAL_HOLDERS, *map(str.lower, names)}
+def _is_a_click_command(function: ast.FunctionDef) -> bool:
+    calls = (node for node in function.decorator_list if isinstance(node, ast.Call))
+    return any(_last_name(call.func) in ("option", "argument") for call in calls)
 
 
-def _literal_targets(*blocks: list[ast.stmt], module: Module) -> Iterator[ast.expr]:
-    for statement in (s for block in blocks for s in _sure_to_run(block, module)):
+def _literal_targets(module: Module, *blocks: list[ast.stmt]) -> Iterator[ast.expr]:
+    for statement in (s for block in blocks for s in _sure_to_run(module, block)):
         if not isinstance(statement, ast.Assign | ast.AnnAssign):
             continue
         if literal(statement.value) is not UNKNOWN:
@@ -70,12 +92,20 @@ def _literal_targets(*blocks: list[ast.stmt], module: Module) -> Iterator[ast.ex
                 yield from target.elts if isinstance(target, ast.Tuple) else [target]
 
 
-def _sure_to_run(block: list[ast.stmt], module: Module) -> Iterator[ast.stmt]:
+def _sure_to_run(module: Module, block: list[ast.stmt]) -> Iterator[ast.stmt]:
     for statement in block:
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             continue
         yield statement
         if isinstance(statement, ast.With) or (module.is_main and is_main_guard(statement)):
-            yield from _sure_to_run(statement.body, module)
+            yield from _sure_to_run(module, statement.body)
         if any(isinstance(node, ast.Return) for node in ast.walk(statement)):
             return
+
+
+def _last_name(node: ast.expr) -> str:
+    return ast.unparse(node).rpartition(".")[2]
+
+
+def _stem(module: Module) -> str:
+    return module.path.rpartition("/")[2].removesuffix(".py")

@@ -78,15 +78,18 @@ class Program:
     def _names_read(self) -> set[str]:
         names = set()
         for _, node in self.nodes():
-            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
-                names.add(node.id if isinstance(node, ast.Name) else node.attr)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                names.add(node.id)
+            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+                names |= {node.attr, f".{node.attr}"}
             elif isinstance(node, ast.alias) and node.asname:
                 names.add(node.name)
         return names
 
-    def may_read(self, name: str) -> bool:
+    def may_read(self, name: str, *, as_attribute: bool = False) -> bool:
         by_reflection = {"vars", "globals", "locals", "getattr", "__dict__", "flag_values_dict"}
-        return name in self._names_read or not by_reflection.isdisjoint(self._names_read)
+        is_read = (f".{name}" if as_attribute else name) in self._names_read
+        return is_read or not by_reflection.isdisjoint(self._names_read)
 
 
 def _imports(module: Module) -> Iterator[tuple[list[str], str | None]]:

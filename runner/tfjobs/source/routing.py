@@ -4,14 +4,13 @@ import ast
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 
 from tfjobs_worker.protocol import plain_name
 
 from ..manifest import Job
+from . import overwrites
 from .constants import Binding, bindings, is_read_between
 from .flags import Flags, find_flags
-from .overwrites import argument_overwrites, attribute_overwrites, click_commands
 from .program import Program, module_path
 
 SEED = "seed"
@@ -83,8 +82,8 @@ def _route_arguments(program: Program, job: Job, routes: Routes) -> None:
             routes.entry_problem = f"{module.path} has no function {job.function!r}; {advice}"
         return
     for name in job.value_names:
-        if overwrite := next(argument_overwrites(module, [function], name), None):
-            routes.problems[name] = _overwritten(*overwrite)
+        if overwrite := next(overwrites.of_argument(module, function, name), None):
+            routes.problems[name] = _undone_by(overwrite)
     if not function.decorator_list and not function.args.kwarg:
         known = [argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)]
         for name in job.value_names:
@@ -105,7 +104,13 @@ def _route_script(program: Program, job: Job, routes: Routes) -> None:
             continue
         if constant and not (name in implied and constant.overrides):
             routes.constants[name] = constant
-        if read_as and name not in implied and not program.may_read(read_as):
+        # Parsed flags are attributes, so `lr = 0.1` beside an unused --lr is no reading of it.
+        as_attribute = not constant and not program.imports & {"click", "typer"}
+        if (
+            read_as
+            and name not in implied
+            and not program.may_read(read_as, as_attribute=as_attribute)
+        ):
             routes.warnings.append(f"{job.target} never reads {read_as}, so {name} changes nothing")
 
 
@@ -120,13 +125,12 @@ def route_value(program: Program, flags: Flags, name: str) -> tuple[ConstantRout
     if constant is None and not matching and not flags.may_have_more:
         raise Unroutable(_why_not(program, flags, name))
     read_as = constant.name if constant else matching[0].name if matching else ""
-    modules = [main] if constant else dict.fromkeys([main, *(flag.module for flag in matching)])
-    overwrites = chain(
-        attribute_overwrites(program, modules, read_as),
-        argument_overwrites(main, () if constant else click_commands(main), read_as),
-    )
-    if overwrite := next(overwrites, None):
-        raise Unroutable(_overwritten(*overwrite))
+    if constant:
+        undoing = overwrites.of_constant(program, constant)
+    else:
+        undoing = overwrites.of_flag(program, matching, read_as or name)
+    if overwrite := next(undoing, None):
+        raise Unroutable(_undone_by(overwrite))
     return ConstantRoute(constant, _overrides(constant)) if constant else None, read_as
 
 
@@ -169,8 +173,8 @@ def _overrides(constant: Binding) -> list[Binding]:
     return uncertain
 
 
-def _overwritten(target: str, place: str) -> str:
-    return f"would have no effect: {target} is assigned at {place}; remove that assignment"
+def _undone_by(overwrite: str) -> str:
+    return f"would have no effect: {overwrite}; remove that assignment"
 
 
 def _why_not(program: Program, flags: Flags, name: str) -> str:
