@@ -6,8 +6,9 @@ import functools
 import inspect
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,11 +71,14 @@ def _flatten(callbacks: Any) -> Iterator[Any]:
 
 
 def install(trial: Trial, values: Values) -> None:
+    test_score = _TestScore(trial.recorder)
+
     def fit(call: KerasCall) -> Any:
         from . import remedies
         from .resume.calls import resumable_fit
 
         values.require_claimed_once_parsed()
+        test_score.fitting(call.arguments["x"])
         began = time.monotonic()
         remedies.apply_to_fit(trial.request.remedies, call)
         history, trained = resumable_fit(trial.session, call, FitRecording(trial.recorder, call))
@@ -93,6 +97,7 @@ def install(trial: Trial, values: Values) -> None:
 
             return call.run(call.callback(on_test_end=record))
 
+        test_score.evaluating(call.arguments["x"])
         return resumable_evaluate(trial.session, call, run)
 
     def patch(keras: Any) -> None:
@@ -163,6 +168,29 @@ class FitRecording:
                 best, now = callback.best_weights, self._call.model.get_weights
                 if best is not None and all(map(_same, map(np.asarray, best), now())):
                     self._recorder.keep_epoch(self.call_id, int(callback.best_epoch))
+
+
+class _TestScore:
+    """The last `evaluate` gives the test score. This notices when that is hardly what was meant."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._training_data: Callable[[], Any] | None = None
+        self._evaluated = self._evaluated_other_data = False
+
+    def fitting(self, data: Any) -> None:
+        self._training_data, self._evaluated_other_data = None, False
+        with suppress(TypeError):  # a list or a dict of inputs
+            self._training_data = weakref.ref(data)
+        if self._evaluated:
+            self._recorder.fact(test_score_doubt="came before the last fit")
+
+    def evaluating(self, data: Any) -> None:
+        is_training_data = self._training_data is not None and self._training_data() is data
+        displaces = is_training_data and self._evaluated_other_data
+        self._recorder.fact(test_score_doubt="ran on the training data" if displaces else None)
+        self._evaluated = True
+        self._evaluated_other_data |= not is_training_data
 
 
 def _same(first: Any, second: Any) -> bool:

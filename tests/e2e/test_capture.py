@@ -1,6 +1,7 @@
 """What is recorded equals what Keras reports, and recording changes nothing."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -153,6 +154,26 @@ def test_custom_loops_children_and_the_notes_on_what_looks_wrong(project):
     assert "silent: 1 trial recorded no metrics" in done.stdout
     assert "fixed: the repeats of 1 setting came out identical" in done.stdout
     assert done.stdout.count("note:") == 2
+
+
+def test_a_last_evaluate_that_is_no_test_score_is_pointed_out(project):
+    script = """
+        import keras, numpy as np
+        def train(calls):
+            data = {"train": np.ones((4, 1)), "test": np.zeros((4, 1))}
+            model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+            model.compile("sgd", "mse", run_eagerly=True)
+            for call in calls.split():
+                x = data.get(call, data["train"])
+                (model.fit if call == "fit" else model.evaluate)(x, x, verbose=0)
+    """
+    project.write("train.py", script)
+    orders = {"early": "test fit", "swapped": "fit test train", "fine": "test fit train test"}
+    project.defaults = {"isolation": "fork", "run": "train.py:train"}
+    project.manifest(*({"name": n, "params": {"calls": calls}} for n, calls in orders.items()))
+
+    found = re.findall(r"(\w+): the test_ metrics .* which (.*?)\.", project.launch().stdout)
+    assert found == [("early", "came before the last fit"), ("swapped", "ran on the training data")]
 
 
 def test_the_helpers_work_under_plain_python():

@@ -18,6 +18,11 @@ def notes_on(job: Job, rows: Sequence[Row]) -> Iterator[str]:
             f"{counted(len(silent), 'trial')} recorded no metrics. Keras's fit and evaluate are "
             "recorded by themselves; in a custom loop, call tfjobs_worker.log(loss=...)."
         )
+    for doubt in sorted({row.fact("test_score_doubt") for row in succeeded} - {None}):
+        yield (
+            f"the test_ metrics are those of the last evaluate, which {doubt}. "
+            "End the script with the evaluate that counts."
+        )
     yield from _identical_repeats(succeeded)
     yield from _idle_values(job, succeeded)
     yield from _leaks(rows)
