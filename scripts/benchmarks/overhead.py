@@ -1,85 +1,79 @@
 """What capture, sampling and checkpoints cost a two-minute fit.
 
-The same script runs under tfjobs and bare, in the same image with one core each, at the same
-time. They swap cores every second, so that both meet the same noise. Each times its own `fit`.
+Two identical processes can differ in speed by more than that, so the cost is measured within one:
+the time that `fit` spends outside its epochs, where tfjobs fingerprints, records and saves, plus
+the supervisor's processor time. The same script, bare, shows how much of that is Keras's own.
 """
 
 import argparse
-import os
+import json
 import re
 import subprocess
-import threading
-from contextlib import suppress
 
-import psutil
 from common import TFJOBS, fresh_project, machine, results_of, spread, timed
 
 SCRIPT = """
-import time
+import json, os, time
 import keras, numpy as np
+
+def parents_seconds():
+    if not os.getppid():
+        return 0
+    with open(f"/proc/{os.getppid()}/stat") as stat:
+        return sum(map(int, stat.read().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+class Clock(keras.callbacks.Callback):  # tfjobs's callbacks come after it
+    in_epochs = 0
+    def on_epoch_begin(self, epoch, logs):
+        self.began = time.perf_counter()
+    def on_epoch_end(self, epoch, logs):
+        self.in_epochs += time.perf_counter() - self.began
+        self.model.stop_training = self.in_epochs > 120
+
+keras.utils.set_random_seed(0)
 x, y = np.random.rand(20_000, 784).astype("float32"), np.random.randint(10, size=20_000)
 hidden = [keras.layers.Dense(512, activation="relu") for _ in range(2)]
 model = keras.Sequential([keras.Input((784,)), *hidden, keras.layers.Dense(10, "softmax")])
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-began = time.perf_counter()
-model.fit(x, y, batch_size=128, epochs={epochs}, validation_split=0.1, verbose=2)
-print("fit took", time.perf_counter() - began)
+clock, began, before = Clock(), time.perf_counter(), parents_seconds()
+model.fit(x, y, batch_size=128, epochs=9999, validation_split=0.1, callbacks=[clock], verbose=2)
+outside = time.perf_counter() - began - clock.in_epochs
+print("seconds", json.dumps([clock.in_epochs, outside, parents_seconds() - before]))
 """
 THREADS = ("TF_NUM_INTRAOP_THREADS=1", "TF_NUM_INTEROP_THREADS=2", "OMP_NUM_THREADS=1")
 
 
-def fit_seconds(printed: str) -> float:
-    return float(re.findall(r"fit took (\S+)", printed)[0])
+def seconds_in(printed: str) -> list[float]:
+    return json.loads(re.findall(r"seconds (\[.*\])", printed)[0])
 
 
-def swap_cores(sides: tuple[str, str], done: threading.Event) -> None:
-    """A side is the processes whose command has that text in it."""
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    while not done.wait(1):
-        cores.reverse()
-        for process in psutil.process_iter(["cmdline"]):
-            command = " ".join(process.info["cmdline"] or ())
-            for side, core in zip(sides, cores, strict=True):
-                with suppress(psutil.Error, OSError):
-                    for thread in process.threads() if side in command else ():
-                        os.sched_setaffinity(thread.id, {core})
-
-
-def one_pair(epochs: int) -> tuple[float, float]:
-    job = {"resources": {"cpus": 1, "memory": "2GiB"}}
-    manifest = fresh_project("overhead", SCRIPT.format(epochs=epochs), job)
+def one_round() -> float:
+    """The cost, in percent."""
+    manifest = fresh_project("overhead", SCRIPT, {"resources": {"cpus": 1, "memory": "2GiB"}})
     image = timed([*TFJOBS, "build", manifest, "--executor=docker"])[1].split()[-1]
-    bare = [
-        "docker",
-        "run",
-        "--rm",
-        "--cpus=1",
-        "--memory=2g",
-        f"-v{manifest.parent}:/bench-bare:ro",
-    ]
-    bare += [*(f"-e{setting}" for setting in THREADS), image, "python", "/bench-bare/train.py"]
+    bare = ["docker", "run", "--rm", "--cpus=1", "--memory=2g", f"-v{manifest.parent}:/bare:ro"]
+    bare += [*(f"-e{setting}" for setting in THREADS), image, "python", "/bare/train.py"]
     with subprocess.Popen(
         bare, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     ) as peer:
-        sides, done = (f"run {results_of(manifest)}", f"python {bare[-1]}"), threading.Event()
-        threading.Thread(target=swap_cores, args=(sides, done), daemon=True).start()
         timed([*TFJOBS, "launch", manifest, "--executor=docker"])
-        without = fit_seconds(peer.communicate()[0])
-        done.set()
+        _, kerases_own, _ = seconds_in(peer.communicate()[0])
     [log] = results_of(manifest).glob("trials/*/*/*/log.txt")
-    return fit_seconds(log.read_text()), without
+    if not json.loads(log.with_name("outcome.json").read_text())["facts"].get("checkpointed"):
+        raise SystemExit("no checkpoint was taken, so their cost was not measured")
+    in_epochs, outside, supervisor = seconds_in(log.read_text())
+    print(
+        f"{in_epochs:.1f} s in epochs, {outside:.2f} s outside them ({kerases_own:.2f} s bare), "
+        f"{supervisor:.2f} s in the supervisor",
+        flush=True,
+    )
+    return 100 * (outside - kerases_own + supervisor) / (in_epochs + kerases_own)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    epochs = round(120 * 8 / one_pair(8)[1] * 1.2)  # the first epoch is slower than the rest
-    costs = []
-    for _ in range(args.rounds):
-        ours, bare = one_pair(epochs)
-        costs.append(100 * (ours / bare - 1))
-        print(f"{epochs} epochs: {ours:.1f} s under tfjobs, {bare:.1f} s bare", flush=True)
+    costs = [one_round() for _ in range(parser.parse_args().rounds)]
     print(f"{machine()}: the cost is {spread(costs)} percent")
 
 
