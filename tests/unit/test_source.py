@@ -125,6 +125,13 @@ def test_a_constant_overwritten_across_modules_would_have_no_effect():
     assert route("from local import *\nLR = 1", {"lr": 5}, local).problems == {}
 
 
+@pytest.mark.parametrize(
+    "source", ["from lab import parse_args\nparse_args()", "import lab\nlab.parser.parse_args()"]
+)
+def test_flags_that_a_package_defines_are_left_to_the_worker(source):
+    assert route(source, {"lr": 5}).problems == {}
+
+
 def test_a_flag_comes_before_a_constant_but_not_a_siblings_own_command_line():
     assert route("LR = 1\np.add_argument('--lr', default=LR)", {"lr": 5}).constants == {}
     tool = {"tool.py": "def main():\n    p.add_argument('--lr')"}

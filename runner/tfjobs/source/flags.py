@@ -52,7 +52,7 @@ def find_flags(program: Program) -> Flags:
         called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         options = {keyword.arg: keyword.value for keyword in node.keywords}
         names = [literal(argument) for argument in node.args]
-        parses |= is_parsing(node)
+        parses |= called in _PARSER_METHODS  # also as a plain function, from a package
         if called == "add_argument":
             found = _argparse_flag(names, options, module)
         elif called == "add_subparsers":
