@@ -10,7 +10,7 @@ from tfjobs_worker.protocol import plain_name
 
 from .constants import Binding, bindings
 from .flags import UNKNOWN, Flag, is_parsing, literal
-from .program import Module, Program, is_main_guard
+from .program import Module, Program, argument_names, is_main_guard
 
 _USUAL_HOLDERS_OF_FLAGS = ("args", "flags", "opts", "options")
 
@@ -32,8 +32,7 @@ def of_flag(program: Program, definitions: Sequence[Flag], name: str) -> Iterato
 
 
 def of_argument(module: Module, function: ast.FunctionDef, name: str) -> Iterator[str]:
-    arguments = (argument.arg for argument in (*function.args.args, *function.args.kwonlyargs))
-    taking = [argument for argument in arguments if plain_name(argument) == plain_name(name)]
+    taking = [known for known in argument_names(function) if plain_name(known) == plain_name(name)]
     for target in _literal_targets(module, function.body):
         if isinstance(target, ast.Name) and target.id in taking:
             yield f"{target.id} is assigned at {module.place(target)}"

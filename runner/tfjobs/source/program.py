@@ -33,6 +33,11 @@ def is_main_guard(statement: ast.stmt) -> TypeGuard[ast.If]:
     return isinstance(statement, ast.If) and ast.unparse(statement.test) in guards
 
 
+def argument_names(function: ast.FunctionDef) -> list[str]:
+    """Those that can be given by name."""
+    return [argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)]
+
+
 def module_path(sources: Mapping[str, bytes], stem: str, *, to_run: bool) -> str | None:
     candidates = (f"{stem}/__main__.py" if to_run else f"{stem}/__init__.py", f"{stem}.py")
     return next((path for path in candidates if path in sources), None)

@@ -11,7 +11,7 @@ from ..manifest import Job
 from . import overwrites
 from .constants import Binding, bindings, is_read_between
 from .flags import Flags, find_flags
-from .program import Program, module_path
+from .program import Program, argument_names, module_path
 
 SEED = "seed"
 _READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "KERAS_BACKEND", "TF_ENABLE_ONEDNN_OPTS")
@@ -81,15 +81,14 @@ def _route_arguments(program: Program, job: Job, routes: Routes) -> None:
             advice = _suggest(job.function or "", defined)
             routes.entry_problem = f"{module.path} has no function {job.function!r}; {advice}"
         return
+    known = argument_names(function)
+    may_take_more = function.decorator_list or function.args.kwarg
     for name in job.value_names:
         if overwrite := next(overwrites.of_argument(module, function, name), None):
             routes.problems[name] = _undone_by(overwrite)
-    if not function.decorator_list and not function.args.kwarg:
-        known = [argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)]
-        for name in job.value_names:
-            if plain_name(name) not in map(plain_name, known):
-                problem = f"{job.function}() has no argument {name!r}; {_suggest(name, known)}"
-                routes.problems[name] = problem
+        elif not may_take_more and plain_name(name) not in map(plain_name, known):
+            problem = f"{job.function}() has no argument {name!r}; {_suggest(name, known)}"
+            routes.problems[name] = problem
 
 
 def _route_script(program: Program, job: Job, routes: Routes) -> None:
