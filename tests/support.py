@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "jobs" / "examples"
 TFJOBS = [sys.executable, "-m", "tfjobs"]
 OLDER_TENSORFLOWS = os.environ.get("TFJOBS_TEST_TENSORFLOWS", "2.12").split()
+BASE_IMAGE = os.environ.get("TFJOBS_BASE_IMAGE", "python:3.12.11-slim-bookworm")
 LAUNCHERS = []  # started in the background by the current test
 
 # Trials that wait for the test: they mark their start, and end once `gate/open` exists.

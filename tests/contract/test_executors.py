@@ -26,12 +26,22 @@ ALLOCATE = """
 """
 
 
+def hide_tensorflow(folder):
+    """Returns a folder whose modules spare a fork parent the slow imports."""
+    folder.mkdir()
+    for name in ("tensorflow", "keras", "pandas"):
+        (folder / f"{name}.py").write_text("raise ImportError")
+    return folder
+
+
 @pytest.fixture(params=["docker", "docker-fork", "process", "process-fork", "slurm", "toy"])
 def project(request, tmp_path):
     executor, _, isolation = request.param.partition("-")
     if host := {"docker": "engine", "slurm": "cluster"}.get(executor):
         request.getfixturevalue(host)
     defaults = {"isolation": isolation or "container", "resources": {"cpus": 0.5}}
+    if request.param == "process-fork":  # Under Docker, the parent imports the real TensorFlow.
+        defaults["env"] = {"PYTHONPATH": str(hide_tensorflow(tmp_path / "hidden"))}
     project = Project(tmp_path / "my stüdy: 100%", executor, **defaults)
     if executor == "toy":
         can_hide = subprocess.run("unshare -rm true", shell=True).returncode == 0

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import tfjobs
-from support import ROOT, wait_until, without_engine
+from support import BASE_IMAGE, ROOT, wait_until, without_engine
 from tfjobs import executors
 from tfjobs.executors.docker import settings
 
@@ -162,8 +162,7 @@ def test_a_requirement_that_does_not_exist_exits_3(on_docker):
 
 
 def test_a_ready_image_gets_what_it_lacks(on_docker, engine):
-    base = os.environ.get("TFJOBS_BASE_IMAGE", "python:3.12.11-slim-bookworm")
-    recipe = f'FROM {base}\nENV MINE=1\nUSER nobody\nENTRYPOINT ["false"]\n'
+    recipe = f'FROM {BASE_IMAGE}\nENV MINE=1\nUSER nobody\nENTRYPOINT ["false"]\n'
     engine.images.build(fileobj=io.BytesIO(recipe.encode()), tag="tfjobs-test-ready", rm=True)
     script = "import os\ndef train(): return {'mine': int(os.environ['MINE'])}"
     on_docker.job(script, run="train.py:train", software={"image": "tfjobs-test-ready"})
