@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from .core.errors import MachineError, os_errors_as_machine_errors
+from .core.errors import MachineError, UsageError, os_errors_as_machine_errors
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -55,6 +55,35 @@ class Results:
     def history(self) -> DataFrame:
         """One row for each execution of a trial, in any launch so far."""
         return self._read("history")
+
+    def best(
+        self,
+        metric: str | None = None,
+        *,
+        goal: Literal["min", "max"] | None = None,
+        per: str | Sequence[str] = (),
+        only: str | Sequence[str] = (),
+    ) -> DataFrame:
+        """Returns the winning setting as one row, or a row for each value of `per`.
+
+        It chooses as `tfjobs best` does. Where no trial has a score, `mean` is missing.
+        """
+        import pandas
+
+        from .commands.best import winners
+
+        if goal not in (None, "min", "max"):
+            raise UsageError(f'the goal is "min" or "max", not {goal!r}')
+        names, jobs = ([given] if isinstance(given, str) else list(given) for given in (per, only))
+        with os_errors_as_machine_errors():
+            found = winners(names, target=self.path, out=None, only=jobs, metric=metric, goal=goal)
+        rows = []
+        for winner in found:
+            shared, values = winner.pop("per"), winner.pop("values") or {}
+            winner["job"] = winner["job"] or shared.pop("job", None)
+            params = {n: v for n, v in (shared | values).items() if n != "job" or n in values}
+            rows.append({f"param_{name}": value for name, value in params.items()} | winner)
+        return pandas.DataFrame(rows)
 
 
 def launch(

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
+import tfjobs
 from support import Project
 
 HOSTILE = "=1+1|</script><img src=x onerror=alert(1)><b>*bold*"
@@ -70,6 +71,17 @@ def test_best_names_the_values_and_the_files(study):
     assert (best["values"], trial.repeat) == ({"rate": 0.2, "tag": "plain"}, 1)
     assert str(study.results / trial.files_path) == best["files"]
     assert "rate = 0.1" in study.run("best", "--goal=min").stdout
+
+
+def test_a_winner_for_each_value_from_the_command_and_from_python(study):
+    printed = json.loads(study.run("best", "--per=rate", "--json").stdout)
+    assert [(w["per"], w["mean"], w["repeats"]) for w in printed] == [
+        ({"rate": rate}, pytest.approx(mean), repeats)
+        for rate, mean, repeats in ((0.1, 0.61, 2), (0.2, 0.71, 2), (0.3, 0.8, 1))
+    ]
+    winners = tfjobs.load(study.results).best(per="rate")
+    assert winners.param_rate.tolist() == [0.1, 0.2, 0.3]
+    assert winners.trial_id.tolist() == [winner["trial_id"] for winner in printed]
 
 
 def test_tensorboards_own_reader_loads_the_export(study, tmp_path):

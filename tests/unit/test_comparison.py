@@ -1,34 +1,21 @@
 """Ranking settings, checking them against earlier launches, and drawing their curves."""
 
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from made_up import trials
 from stored import add_attempt, new_execution
 from tfjobs.analysis.checks import run_checks
 from tfjobs.analysis.comparison import compare
 from tfjobs.analysis.curves import points_of
 from tfjobs.manifest.model import Check, Job
 from tfjobs.results.folder import ResultsFolder
-from tfjobs.results.outcome import Outcome
-from tfjobs.results.records import Attempt, Execution
 from tfjobs.results.rows import Row
-from tfjobs.results.states import AttemptStatus, Cause
-from tfjobs.results.trial import Trial
 
 
 def repeats(rate, *scores):
-    """A row for each score, which is both its loss and its accuracy. None is a failure."""
-    rows = []
-    for repeat, score in enumerate(scores):
-        trial = Trial(f"job-{rate}-{repeat}", "job", repeat, repeat, {"rate": rate}, "")
-        outcome = Outcome(AttemptStatus.FAILED, 0, 1, Cause.ERROR)
-        if score is not None:
-            metrics = {"loss": score, "accuracy": score}
-            outcome = Outcome(AttemptStatus.SUCCEEDED, 0, 1, metrics=metrics)
-        rows.append(Row(trial, Execution(1, Path(), trial, [Attempt(1, None, None, outcome)])))
-    return rows
+    return trials({"rate": rate}, *("failed" if score is None else score for score in scores))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from ..results.rows import Row
 from ..results.scores import default_among
 from ..results.states import TrialStatus
 from ..results.trial import Values
-from .text import remark_on_scores
+from .text import remark_on_scores, values_text
 
 Cell = float | str  # A cell holds a score, or a word that says why there is none.
 
@@ -67,12 +67,64 @@ class Comparison:
         )
         return " ".join(filter(None, [remark, advice])) or None
 
+    @property
+    def close_rivals(self) -> list[Setting]:
+        """The settings that trail the first by less than the pooled spread of the two's repeats.
+
+        Only a setting with two repeats or more, all of them scored, can be judged.
+        """
+        first, *others = self.settings
+        return [other for other in others if _is_within_the_spread(first, other)]
+
+    @property
+    def close_call(self) -> str | None:
+        """A warning that the order of the leaders may be chance."""
+        rivals = self.close_rivals
+        if not rivals:
+            return None
+        first, rival = self.settings[0], rivals[0]
+        gap, spread = _gap(first, rival), _pooled_spread(first, rival)
+        pair = f"{_name(first, rival)} and {_name(rival, first)}"
+        more = f" In all, {len(rivals):,} settings are that close to the first." * (len(rivals) > 1)
+        if not gap:
+            return f"{pair} have the same mean.{more}"
+        return (
+            f"{pair} differ by {gap:.2g}, less than their repeats do (std {spread:.2g}), "
+            f"so their order may be chance.{more}"
+        )
+
     def best_row(self, setting: Setting) -> Row:
         """Returns the repeat of a setting that scored best."""
         scored = [
             (c, row) for row in setting.rows if not isinstance(c := cell(row, self.metric), str)
         ]
         return (max if self.goal == "max" else min)(scored, key=lambda pair: pair[0])[1]
+
+
+def _name(setting: Setting, other: Setting) -> str:
+    """Returns what tells a setting from another."""
+    differing = {
+        name: value
+        for name, value in setting.values.items()
+        if name not in other.values or canonical(value) != canonical(other.values[name])
+    }
+    job = setting.job if setting.job != other.job or not differing else ""
+    return f"{job} {values_text(differing)}".strip()
+
+
+def _gap(first: Setting, second: Setting) -> float:
+    return abs(averages.mean(first.scores) - averages.mean(second.scores))
+
+
+def _pooled_spread(first: Setting, second: Setting) -> float:
+    return math.hypot(averages.spread(first.scores), averages.spread(second.scores)) / math.sqrt(2)
+
+
+def _is_within_the_spread(first: Setting, second: Setting) -> bool:
+    if not all(setting.is_complete and len(setting.scores) > 1 for setting in (first, second)):
+        return False
+    gap = _gap(first, second)
+    return gap == 0 or gap < _pooled_spread(first, second)
 
 
 def cell(row: Row, metric: str) -> Cell:
@@ -99,7 +151,7 @@ def varying_parameters(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def _known(name: str, prefix: str, known: Sequence[str], what: str) -> str:
+def known_name(name: str, prefix: str, known: Sequence[str], what: str) -> str:
     """Returns the known name that the user means, with or without its column prefix."""
     for candidate in (name, name.removeprefix(prefix)):
         if candidate in known:
@@ -123,14 +175,14 @@ def compare(
     """Ranks the settings. `by` names the parameters to group by, averaging over the others."""
     default, its_goal = default_metric(rows)
     alternative = None if metric else _alternative_to(default or "", rows)
-    metric = _known(metric, "metric_", numeric_metrics(rows), "metric") if metric else default
+    metric = known_name(metric, "metric_", numeric_metrics(rows), "metric") if metric else default
     if metric is None:
         raise UsageError("no trial has recorded a metric yet. `tfjobs status` shows why.")
     names = list({name: None for row in rows for name in row.trial.values})
     if len(by) == 1 and by[0] in ("min", "max") and by[0] not in names:
         goal, by = "min" if by[0] == "min" else "max", ()
     goal = goal or (its_goal if metric == default else None) or goal_of(metric)
-    chosen = [_known(name, "param_", names, "parameter") for name in by if name != "job"]
+    chosen = [known_name(name, "param_", names, "parameter") for name in by if name != "job"]
 
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:

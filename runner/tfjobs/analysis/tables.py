@@ -51,7 +51,8 @@ def _caption(comparison: Comparison) -> str:
 
 
 def _footnote(comparison: Comparison) -> list[str]:
-    return ["", f"Note: {comparison.remark}"] if comparison.remark else []
+    notes = [f"Note: {note}" for note in (comparison.close_call, comparison.remark) if note]
+    return [line for note in notes for line in ("", note)]
 
 
 def text(comparison: Comparison) -> str:
@@ -101,10 +102,12 @@ def as_csv(comparison: Comparison) -> str:
 
 
 def as_data(comparison: Comparison) -> dict[str, Any]:
+    rivals = {id(setting) for setting in comparison.close_rivals}
     settings = [
         {"job": s.job, "values": s.values, "repeats": list(s.repeats.values())}
         | {"mean": s.mean, "std": s.spread, "trial_ids": [row.trial.id for row in s.rows]}
         | {"score_rules": [row.score.rule for row in s.rows]}
+        | {"too_close_to_call": id(s) in rivals}
         for s in comparison.settings
     ]
     return {"metric": comparison.metric, "goal": comparison.goal, "settings": settings}

@@ -43,6 +43,7 @@ def table(style: str | None, as_json: bool, **choice: Any) -> None:
 
 @click.command()
 @_ranking_options
+@click.option("--per", multiple=True, metavar="NAMES", help="Give a winner for each value.")
 def best(as_json: bool, **choice: Any) -> int:
     """Print the winning values, and where that trial's files are."""
     from ..commands.best import run

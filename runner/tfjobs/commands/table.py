@@ -14,5 +14,6 @@ def run(style: str | None, as_json: bool, **choice: Any) -> None:
     else:
         formats = {"text": tables.text, "markdown": tables.markdown, "csv": tables.as_csv}
         say(formats[style or "text"](comparison))
-        if style == "csv" and comparison.remark:
-            say(f"Note: {comparison.remark}", err=True)
+        if style == "csv":
+            for note in filter(None, [comparison.close_call, comparison.remark]):
+                say(f"Note: {note}", err=True)
