@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import functools
 import importlib
 import os
@@ -15,6 +14,7 @@ from ..protocol import Request
 from ..recording.counters import counters
 from ..recording.recorder import Recorder
 from ..resume.session import Session
+from ..system.turns import turn
 from . import gpus
 from .imports import after_import, seeded_by_the_script
 
@@ -64,8 +64,7 @@ def take_turns_downloading() -> None:
         def get_file_alone(*args: Any, **kwargs: Any) -> Any:
             cache = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
             cache.mkdir(parents=True, exist_ok=True)
-            with (cache / ".tfjobs-download.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with turn(cache / ".tfjobs-download.lock"):
                 return get_file(*args, **kwargs)
 
         module.get_file = get_file_alone

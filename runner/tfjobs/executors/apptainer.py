@@ -1,6 +1,5 @@
 """Converts images for Apptainer. They are named by their contents, so a cluster builds none."""
 
-import fcntl
 import os
 import subprocess
 import tempfile
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
+from ..core import locks
 from ..core.digest import digest
 from ..core.errors import MachineError
 from ..core.files import remove_tree
@@ -80,8 +80,7 @@ def convert(archive: Path, say: Callable[[str], None]) -> Path:
     """Returns the archive as an Apptainer image, converting it unless that has been done."""
     if done := converted(archive):  # This takes no lock, since a shared folder may be read-only.
         return done
-    with archive.with_name(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.exclusively(archive.with_name(".lock")):
         if done := converted(archive):
             return done
         scratch = Path(tempfile.mkdtemp(prefix=".converting-", dir=archive.parent))

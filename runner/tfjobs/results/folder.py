@@ -1,16 +1,17 @@
 """The layout and the lock of a results folder. docs/results.md describes the files."""
 
-import fcntl
 import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from pydantic import BaseModel
 
+from ..core import locks
 from ..core.errors import BusyError, MachineError, UsageError
 from ..core.files import STAMP
 from .serialization import load, save
@@ -129,16 +130,11 @@ class ResultsFolder:
     def locked(self) -> Iterator[None]:
         """Holds the folder's lock, or raises BusyError.
 
-        The kernel releases the lock when the process ends, so it cannot go stale.
+        The lock ends with the process that holds it, so it cannot go stale.
         """
         self.path.mkdir(parents=True, exist_ok=True)
-        with self.lock.open("a+") as lock:
-            if not _try_to_lock(lock.fileno()):
-                holder = self.holder()
-                who = f" (process {holder[1]} on {holder[0]})" if holder else ""
-                raise BusyError(
-                    f"another launch{who} holds {self.path}. Wait for it, or run `tfjobs stop`."
-                )
+        with ExitStack() as stack:
+            lock = self._take_the_lock(stack)
             lock.truncate(0)
             with suppress(OSError):  # `clean` must work on a full disk.
                 os.write(lock.fileno(), f"{socket.gethostname()} {os.getpid()}".encode())
@@ -148,18 +144,21 @@ class ResultsFolder:
             finally:
                 with suppress(OSError):
                     self.stop_request.clear()
-                    # Closing is not enough, since a child forked meanwhile would keep the lock.
-                    fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def _take_the_lock(self, stack: ExitStack) -> IO[str]:
+        for _ in range(5):  # `status` holds it for an instant, to see whether anyone else does.
+            with suppress(BlockingIOError):
+                return stack.enter_context(locks.exclusively(self.lock, wait=False))
+            time.sleep(0.02)
+        holder, marker = self.holder(), locks.marker_of(self.lock)
+        who = f" (process {holder[1]} on {holder[0]})" if holder else ""
+        advice = "Wait for it, or run `tfjobs stop`."
+        if marker.exists():
+            advice += f" If it has died on another host, delete {marker}."
+        raise BusyError(f"another launch{who} holds {self.path}. {advice}")
 
     def is_locked(self) -> bool:
-        try:
-            with self.lock.open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return locks.is_held(self.lock)
 
     def holder(self) -> tuple[str, int] | None:
         """Returns the host and the id of the process that last took the lock."""
@@ -171,8 +170,7 @@ class ResultsFolder:
     @contextmanager
     def writing_the_dataset(self) -> Iterator[None]:
         """Holds a second lock, so that only one process writes the Parquet files at a time."""
-        with (self.path / ".dataset.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locks.exclusively(self.path / ".dataset.lock"):
             yield
 
     def free_bytes(self) -> int:
@@ -189,12 +187,3 @@ class ResultsFolder:
         for path in sorted(self.launches.glob("[0-9]*.json"), reverse=True):
             with suppress(ValueError):
                 yield load(path, LaunchSummary)
-
-
-def _try_to_lock(descriptor: int) -> bool:
-    for _ in range(5):  # `status` holds the lock for an instant, to see whether anyone else does.
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.02)
-    return False

@@ -1,6 +1,5 @@
 """The Python for trials without an image: this one if it has their packages, or a cached venv."""
 
-import fcntl
 import functools
 import importlib.metadata
 import json
@@ -16,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from ..core import locks
 from ..core.digest import digest
 from ..core.errors import MachineError
 from ..manifest import Software
@@ -98,8 +98,7 @@ def python_for(software: Software, *, gpu: bool, say: Callable[[str], None]) -> 
     venv = platformdirs.user_cache_path("tfjobs") / "venvs" / name
     venv.parent.mkdir(parents=True, exist_ok=True)
     python, finished = venv / "bin" / "python", venv / "finished"
-    with venv.with_name(f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.exclusively(venv.with_name(f"{name}.lock")):
         if not (finished.exists() and python.exists()):
             say(f"installing TensorFlow {recipe.tensorflow} into {venv}; later launches reuse it")
             shutil.rmtree(venv, ignore_errors=True)

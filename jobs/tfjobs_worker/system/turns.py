@@ -1,0 +1,63 @@
+"""Taking turns with other trials, which may run in other containers or on other nodes."""
+
+from __future__ import annotations
+
+import fcntl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ..protocol.locking import NO_FLOCK
+
+_HEARTBEAT_S = 1.0
+_SILENCE_S = 90.0  # A network file system may hide a change for a minute.
+
+
+@contextmanager
+def turn(path: Path) -> Iterator[None]:
+    """Waits until no other process has the turn, and holds it."""
+    with path.open("w") as file, ExitStack() as stack:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in NO_FLOCK:
+                raise
+            stack.enter_context(_lease(path.with_name(f"{path.name}.held")))
+        yield
+
+
+@contextmanager
+def _lease(marker: Path) -> Iterator[None]:
+    """Holds a file and keeps touching it, since a process id means nothing in another container."""
+    _wait_to_create(marker)
+    released = threading.Event()
+
+    def beat() -> None:
+        while not released.wait(_HEARTBEAT_S):
+            with suppress(OSError):
+                marker.touch()
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        released.set()
+        heart.join()
+        marker.unlink(missing_ok=True)
+
+
+def _wait_to_create(marker: Path) -> None:
+    """Removes a marker that has stood still for long, by our clock and not its holder's."""
+    last_beat, seen_at = None, 0.0
+    while True:
+        with suppress(FileExistsError):
+            return marker.touch(exist_ok=False)
+        with suppress(FileNotFoundError):
+            if (beat := marker.stat().st_mtime_ns) != last_beat:
+                last_beat, seen_at = beat, time.monotonic()
+            elif time.monotonic() - seen_at > _SILENCE_S:
+                marker.unlink()
+        time.sleep(0.1)
