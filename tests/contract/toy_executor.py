@@ -1,7 +1,7 @@
 """A back end whose worker cannot see the results folder. Run this file in place of `tfjobs`.
 
 Its "node" is a folder beside the results, and a mount namespace hides the results from the worker.
-Code, checkpoints and records are copied to and fro. `data` and `outputs` are at the same paths on
+Code, inputs, checkpoints and records are copied. `data` and `outputs` are at the same paths on
 both sides, as volumes would be.
 """
 
@@ -77,8 +77,11 @@ class ToyExecutor(Executor):
         run = files.folder.parent
         remove_tree(run)  # A launcher may have died while it staged this run.
         files.folder.mkdir(parents=True)
+        for place, folder in spec.inputs.items():
+            carry_folder(folder, run / place)
+        links = {**spec.links, **{place: run / place for place in spec.inputs}}
         workdir.WorkingFolders(spec.snapshot, run / "spares").fill(
-            Path(request.work_dir), files.folder / workdir.RECORD, spec.rewritten, spec.links
+            Path(request.work_dir), files.folder / workdir.RECORD, spec.rewritten, links
         )
         carry_folder(self.results.trials / spec.id.run_path / "checkpoints", run / "checkpoints")
         write_record(files.request, request)

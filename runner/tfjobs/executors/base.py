@@ -51,13 +51,17 @@ class AttemptSpec:
     outputs: tuple[Path, ...]
     # For `at` and the links within `data`: a path that the trial sees, and the host's path to show.
     link_mounts: Mapping[Path, Path] = field(default_factory=dict)
+    # For `needs`: a place in the working folder, such as `inputs/prepare`, and the folder within
+    # the results to show there, read-only. `fetch` must not bring it back among the trial's files.
+    inputs: Mapping[str, Path] = field(default_factory=dict)
 
     def request_under(self, trials: Path) -> Request:
         """Returns the request for a worker that has the trials' folders at this path."""
-        checkpoints = self.request.checkpoint_dir
+        checkpoints, work_dir = self.request.checkpoint_dir, trials / self.request.work_dir
         return replace(
             self.request,
-            work_dir=str(trials / self.request.work_dir),
+            work_dir=str(work_dir),
+            read_only=[*self.request.read_only, *(str(work_dir / place) for place in self.inputs)],
             checkpoint_dir=checkpoints and str(trials / checkpoints),
         )
 

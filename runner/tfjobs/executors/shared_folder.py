@@ -19,6 +19,8 @@ from .base import AttemptSpec, Executor, Termination
 from .runner import Runner, Task
 from .worker_copy import copy_worker
 
+_MOST_INPUT_MOUNTS = 32
+
 
 class SharedFolderExecutor(Executor):
     """Handles an attempt's files in place, and leaves its processes to a `Runner`."""
@@ -51,8 +53,9 @@ class SharedFolderExecutor(Executor):
         if spec.snapshot not in self._working_folders:
             spares = self.results.scratch / "spare-copies"
             self._working_folders[spec.snapshot] = workdir.WorkingFolders(spec.snapshot, spares)
+        links = {**spec.links, **spec.inputs}
         self._working_folders[spec.snapshot].fill(
-            Path(request.work_dir), files.folder / workdir.RECORD, spec.rewritten, spec.links
+            Path(request.work_dir), files.folder / workdir.RECORD, spec.rewritten, links
         )
         self._staged[spec.id] = Task(
             files=files,
@@ -61,7 +64,7 @@ class SharedFolderExecutor(Executor):
             env=spec.env,
             worker_root=self._worker_root,
             writable=(files.folder.parent, *spec.outputs),
-            read_only=spec.data,
+            read_only=(*spec.data, *self._mounts_for_inputs(spec)),
             link_mounts=spec.link_mounts,
             cpus=request.cpus,
             memory=request.memory_limit,
@@ -73,6 +76,12 @@ class SharedFolderExecutor(Executor):
         )
         # Forked attempts share their parent's cgroup.
         return replace(request, own_cgroup=None if request.forked else self.own_cgroup)
+
+    def _mounts_for_inputs(self, spec: AttemptSpec) -> tuple[Path, ...]:
+        if spec.request.forked:  # Its parent serves many trials, and has all their folders.
+            return ()
+        is_few = len(spec.inputs) <= _MOST_INPUT_MOUNTS
+        return tuple(spec.inputs.values()) if is_few else (self.results.trials,)
 
     def start(self, attempt: AttemptId) -> None:
         self.runner.start(self._staged.pop(attempt))

@@ -148,6 +148,7 @@ class Stager:
             data=data,
             outputs=outputs,
             link_mounts=planned.link_mounts if mounts_data else {},
+            inputs={taken.place: self.results.trials / taken.folder for taken in trial.inputs},
         )
 
     def _relative(self, path: Path) -> str:

@@ -82,7 +82,8 @@ class History:
         """Returns the latest run that counts for the trial, so undoing an edit restores results."""
         for run in reversed(self.runs.get(trial.id, ())):
             is_recent = run.number >= trial.first_run and not run.cleaned
-            if is_recent and run.trial.provenance_id == trial.provenance_id:
+            had_the_same = run.trial.given == trial.given
+            if is_recent and had_the_same and run.trial.provenance_id == trial.provenance_id:
                 return run
         return None
 

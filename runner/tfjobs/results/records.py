@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -229,14 +229,13 @@ def _was_settled(files: AttemptFiles) -> bool:
 
 
 def current_execution(trial: Trial, executions: Iterable[Execution]) -> Execution | None:
-    """Returns the latest execution with the trial's present code, data and software.
+    """Returns the latest execution with the trial's present code, data, software and inputs.
 
     It need not be the newest, so undoing an edit brings earlier results back.
     """
     recent = (e for e in executions if e.number >= trial.first_run and not e.cleaned)
-    usable = (
-        execution for execution in recent if execution.trial.provenance_id == trial.provenance_id
-    )
+    given_the_same = (e for e in recent if e.trial.given == trial.given)
+    usable = (e for e in given_the_same if e.trial.provenance_id == trial.provenance_id)
     return max(usable, key=lambda execution: execution.number, default=None)
 
 
@@ -263,5 +262,7 @@ def read_plan(results: ResultsFolder) -> list[Trial]:
 
 
 def write_plan(results: ResultsFolder, trials: Iterable[Trial]) -> None:
-    rows = ",\n".join(json.dumps(to_plain(trial)) for trial in trials)
+    # Each of many trials may take all of many others, so the plan leaves their inputs out.
+    brief = (replace(trial, inputs=()) if trial.inputs else trial for trial in trials)
+    rows = ",\n".join(json.dumps(to_plain(trial)) for trial in brief)
     write_atomically(results.plan, f"[\n{rows}\n]\n", durable=True)

@@ -11,6 +11,23 @@ from ..core.goals import Objective, ScoreChoice
 Values = dict[str, Any]
 """The parameter values that the user gave, by name. Each may be any JSON value."""
 
+UNDECIDED = "undecided"
+"""The `given` of a trial that is waiting or blocked. No run has it, so none counts."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """The files of another trial's run, as a trial sees them."""
+
+    place: str
+    """Where they are in the working folder, such as `inputs/prepare`."""
+    trial_id: str
+    run: int
+    folder: str
+    """Where they are in the results, relative to the folder of all trials."""
+    digest: str
+    """A digest of their content."""
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -32,8 +49,23 @@ class Trial:
     """What the job's search optimises."""
     score: ScoreChoice = "auto"
     """This is applied when results are read, so it is no part of the identity."""
+    given: str | None = None
+    """A digest of the files and values that its `needs` gave it. A run must have had the same."""
+    inputs: tuple[Input, ...] = ()
+    """The runs whose files it takes. This is stored with each of its runs, but not in the plan."""
+    handed: tuple[str, ...] = ()
+    """The names among its `values` that were handed on from a trial that it needs."""
+    blocked: str | None = None
+    """Why it cannot run, if something that it needs has failed."""
+
+    @property
+    def own_values(self) -> Values:
+        """The values that its own job gives it. Its id depends on no others."""
+        if not self.handed:
+            return self.values
+        return {name: value for name, value in self.values.items() if name not in self.handed}
 
     @property
     def identity(self) -> str:
-        """A digest of all that decides the result. The job's name is no part of it."""
-        return digest([self.provenance_id, self.values, self.seed])
+        """A digest of all that decides the result, besides `given` and without the job's name."""
+        return digest([self.provenance_id, self.own_values, self.seed])
