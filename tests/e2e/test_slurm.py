@@ -181,6 +181,20 @@ def test_a_lost_answer_and_a_sites_job_limit_are_waited_out(project, spy):
     assert list(project.table().attempts) == [1, 1]
 
 
+def test_a_limit_that_is_reached_with_no_jobs_is_refused(project, spy):
+    spy.wrap("sbatch", 'echo "sbatch: error: AssocMaxSubmitJobLimit" >&2; exit 1')
+    project.job("")
+    assert "set `slurm.account`" in project.launch(expect=2).stderr
+
+
+def test_trials_wait_for_nodes_that_are_out_of_service(project):
+    project.gated(1)
+    with node_down():
+        launcher = project.start()
+        assert any("Slurm holds jobs back" in line for line in launcher.stdout)
+    finish(project, launcher)
+
+
 def test_a_launch_rides_out_a_controller_that_is_down(project):
     project.gated(3)
     launcher = project.start("--parallel", "2")
@@ -326,12 +340,16 @@ def test_stop_cancels_queued_jobs_in_one_call(project, spy):
     assert spy.count("scancel") <= 1
 
 
-def test_the_cron_line_finds_the_cluster(project):
-    project.job("print('trained')")
-    line = project.run("cron", "--executor", "slurm").stdout.split(maxsplit=5)[5]
+def test_the_cron_line_finds_the_cluster_and_the_loaded_modules(project):
+    project.job(
+        "import os\nprint('/module/bin' in os.get_exec_path(), os.getenv('LD_LIBRARY_PATH'))"
+    )
+    loaded = {**os.environ, "LD_LIBRARY_PATH": "/module/lib"}
+    loaded["PATH"] += ":/module/bin"
+    line = project.run("cron", "--executor", "slurm", env=loaded).stdout.split(maxsplit=5)[5]
     subprocess.run(line, shell=True, check=True, cwd="/", env={"PATH": "/usr/bin:/bin"})
 
-    assert (project.trial().executor, project.log()) == ("slurm", "trained\n")
+    assert (project.trial().executor, project.log()) == ("slurm", "True /module/lib\n")
 
 
 def test_the_same_seeds_give_the_same_metrics_as_under_docker(project, on_docker):

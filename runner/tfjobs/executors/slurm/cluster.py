@@ -14,6 +14,8 @@ from . import commands
 from .commands import NoAnswerError, Node, QueueFullError, RefusedError
 from .job import resource_options
 
+_NO_SUCH_NODE = "Requested node configuration is not available"
+
 
 class Cluster:
     def __init__(self, settings: Slurm) -> None:
@@ -75,6 +77,8 @@ class Cluster:
             with suppress(NoAnswerError, QueueFullError):
                 commands.dry_run(options)
         except RefusedError as error:
+            if _NO_SUCH_NODE in str(error) and not all(n.is_in_service for n in self._nodes):
+                return []  # A dry run counts only nodes in service. A real job would wait for them.
             advice = "change `resources` or the `slurm` block"
             return [((), f"Slurm refuses {' '.join(options)} ({error}); {advice}")]
         return []

@@ -3,7 +3,8 @@
 import os
 import re
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...core.errors import MachineError
@@ -14,6 +15,8 @@ _NO_ANSWER = re.compile(
     "Unable to contact|timed out|Zero Bytes|Connection re|standby mode|temporarily un", re.I
 )
 _TOO_MANY_JOBS = re.compile("MaxSubmit|GrpSubmit")
+_TOO_MANY_OWN_JOBS = re.compile("AssocMaxSubmitJobLimit|MaxSubmitJobPerUser")
+_IN_SERVICE = ("up idle", "up mix", "up alloc", "up comp")  # The states of partition and node.
 # A user's variables that start like this could hide jobs, or change what the commands do.
 _LISTING_SETTINGS = ("SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY")
 
@@ -37,6 +40,7 @@ class Node:
     cpus: int
     memory: int
     minutes: int | None  # The longest that a job may run.
+    is_in_service: bool = True  # Neither it nor its partition is down or being drained.
 
 
 def _run(*command: str, script: str = "", keep_open: Sequence[int] = ()) -> str:
@@ -61,18 +65,48 @@ def _run(*command: str, script: str = "", keep_open: Sequence[int] = ()) -> str:
     raise NoAnswerError(message) if _NO_ANSWER.search(message) else RefusedError(message)
 
 
+def _refuse_a_cap_of_none(sbatch: Callable[[], object]) -> None:
+    """Calls `sbatch`. A cap that is reached with no job queued is a refusal, not worth a wait.
+
+    Sites set such a cap on the default account, to make their users name another.
+    """
+    try:
+        sbatch()
+        return
+    except QueueFullError as error:
+        if not _TOO_MANY_OWN_JOBS.search(str(error)) or _has_jobs():
+            raise
+    try:
+        sbatch()  # The user's last job may have ended in between.
+    except QueueFullError as error:
+        if _has_jobs():
+            raise
+        raise RefusedError(
+            f"{error}, though you have no jobs; set `slurm.account` to one that may submit"
+        ) from None
+
+
+def _has_jobs() -> bool:
+    return bool(_run("squeue", "--all", f"--user={os.getuid()}", "--noheader").strip())
+
+
 def submit(options: Sequence[str], script: str, env: Mapping[str, str]) -> None:
     """Submits a job with only `env` as its variables. They may be secret, so no disk gets them."""
-    with open(os.memfd_create("environment"), "w+b") as file:
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
         file.writelines(os.fsencode(f"{name}={value}\0") for name, value in env.items())
-        file.seek(0)
         exported = ("--export=ALL", f"--export-file={file.fileno()}")
-        _run("sbatch", *options, *exported, script=script, keep_open=[file.fileno()])
+
+        def sbatch() -> None:
+            file.flush()
+            os.lseek(file.fileno(), 0, os.SEEK_SET)  # sbatch shares the position with us.
+            _run("sbatch", *options, *exported, script=script, keep_open=[file.fileno()])
+
+        _refuse_a_cap_of_none(sbatch)
 
 
 def dry_run(options: Sequence[str]) -> None:
     """Submits nothing, but raises the error that submitting with these options would."""
-    _run("sbatch", *options, "--test-only", script="#!/bin/sh\n")
+    _refuse_a_cap_of_none(lambda: _run("sbatch", *options, "--test-only", script="#!/bin/sh\n"))
 
 
 @dataclass(frozen=True)
@@ -107,10 +141,12 @@ def minutes_in(limit: str) -> int | None:
 
 
 def list_nodes() -> list[Node]:
-    """Returns one node of each size in each partition."""
+    """Returns one node of each size and state in each partition."""
     nodes = []
-    for line in _run("sinfo", "--all", "--exact", "--noheader", "--format=%P|%c|%m|%l").split():
-        if found := re.fullmatch(r"(.+?)(\*?)\|(\d+)\+?\|(\d+)\+?\|(.+)", line):
-            name, star, cpus, memory, limit = found.groups()
-            nodes.append(Node(name, bool(star), int(cpus), int(memory) * MIB, minutes_in(limit)))
+    listing = _run("sinfo", "--all", "--exact", "--noheader", "--format=%P|%c|%m|%l|%a %t")
+    for line in listing.splitlines():
+        if found := re.fullmatch(r"(.+?)(\*?)\|(\d+)\+?\|(\d+)\+?\|(.+)\|(.+)", line.strip()):
+            name, star, cpus, memory, limit, state = found.groups()
+            size = int(cpus), int(memory) * MIB, minutes_in(limit)
+            nodes.append(Node(name, bool(star), *size, is_in_service=state in _IN_SERVICE))
     return nodes

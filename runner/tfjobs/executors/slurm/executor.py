@@ -21,7 +21,10 @@ from .cluster import Cluster
 from .files import claim_file
 from .runner import SlurmRunner
 
-_VARIABLES = ("SLURM_CONF", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "TFJOBS_IMAGE_DIR")
+_VARIABLES = (
+    *("SLURM_CONF", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS"),
+    *("TFJOBS_IMAGE_DIR", "LD_LIBRARY_PATH"),
+)
 
 
 class SlurmExecutor(SharedFolderExecutor):
@@ -90,7 +93,11 @@ class SlurmExecutor(SharedFolderExecutor):
             )
 
     def cron_variables(self) -> dict[str, str]:
-        folders = map(os.path.dirname, filter(None, map(shutil.which, ("sbatch", "apptainer"))))
+        if self._settings.python:  # Its trials need the programs of the modules that are loaded.
+            folders = list(filter(os.path.isabs, os.get_exec_path()))
+        else:
+            programs = filter(None, map(shutil.which, ("sbatch", "apptainer")))
+            folders = list(map(os.path.dirname, programs))
         return {
             **engine_variables(),  # An engine builds the images, if there is one.
             "PATH": os.pathsep.join(dict.fromkeys([*folders, "/usr/bin", "/bin"])),
