@@ -113,7 +113,7 @@ class World:
                 memory=rng.choice([300 * MIB] * 4 + [1500 * MIB, 5 * GIB, 99 * GIB]),
                 gpu_share=rng.choice([0, 0, 0.4, 0.9]),
                 recycles=rng.choice([0, 0, 0, 2]),
-                flaw=rng.choice([None] * 30 + ["error", "error", "lost", "replay", "unused_value"]),
+                flaw=rng.choice([None] * 30 + ["error", "replay"] * 2 + ["lost", "unused_value"]),
             )
         return self.scripts[trial_id]
 
@@ -125,7 +125,8 @@ class World:
         """Plays a few launches with faults in the launcher, and then one without."""
         for _ in range(self.rng.randint(0, 3)):
             only = self.rng.sample(list(self.jobs), 1) if self.rng.random() < 0.2 else None
-            self.launch(fault_rate=0.04, only=only, fresh=self.rng.random() < 0.1)
+            ticks = self.rng.choice([None, None, None, 3, 8, 15])
+            self.launch(fault_rate=0.04, only=only, fresh=self.rng.random() < 0.1, ticks=ticks)
             for _ in range(self.rng.choice([0, 0, 2])):
                 self._pass_time()
             if self.rng.random() < 0.2:
@@ -136,7 +137,8 @@ class World:
 
     # The launcher.
 
-    def launch(self, *, fault_rate, only=None, fresh=False):
+    def launch(self, *, fault_rate, only=None, fresh=False, ticks=None):
+        self.deadline = ticks and self.now + ticks
         self.seen["launch"] += 1
         runs = {
             trial_id: [replace(run, attempts=list(map(replace, run.attempts))) for run in started]
@@ -155,6 +157,7 @@ class World:
         self.scheduler = Scheduler(self.plan, self.capacity, capabilities, self.parallel)
         self.planned, self.fault_rate, self.interrupted = list(self.plan.trials), fault_rate, False
         self.waiting = [w.trial for w in self.plan.work if not (w.run and w.run.is_open)]
+        self.waiting.sort(key=lambda trial: trial.repeat)
         self.retrying, self.finished, self.given_up = set(), set(), set()
         self.data_changes = Counter()
         try:
@@ -165,7 +168,14 @@ class World:
     def _loop(self):
         self._check_what_is_stopped(self._tell(events.LaunchBegan()))
         for _ in range(LONGEST_LAUNCH):
-            self._tell(events.Tick(self._free_slots()))
+            left = self.deadline and self.deadline - self.now
+            if self.deadline and left <= 0 and not self.interrupted:
+                self.seen["deadline"] += 1
+                self.interrupted = True
+                self._tell(events.Interrupted(cancel=True))
+            self._tell(events.Tick(self._free_slots(), left))
+            if not self.live and self.deadline and self.scheduler.gate.has_set_aside_any:
+                return self._check_what_is_left()
             if not self.live:
                 return None if self.interrupted else self._check_the_end()
             for event in self._pass_time():
@@ -255,7 +265,10 @@ class World:
         assert run.trial.provenance_id == self.versions[job.name].provenance.id, "stale data"
         assert any(trial.id == run.trial.id for trial in self.planned), "it is in no stored plan"
         self._check_resources(job, start.size)
-        self._check_fairness(job, run.trial)
+        if self.deadline:  # A short trial may then overtake a long one.
+            self._check_it_can_finish(run)
+        else:
+            self._check_fairness(job, run.trial)
         self._check_retry(job, run, start)
         for other in self.live.values():
             if other.run.trial.id == run.trial.id:  # Only a run that is out of date may overlap.
@@ -346,6 +359,42 @@ class World:
         if first:
             assert first.id == trial.id, "a waiting trial is overtaken"
         self.waiting = [other for other in self.waiting if other.id != trial.id]
+
+    def _check_it_can_finish(self, run):
+        """Only checkpoints justify starting a trial whose like have all taken too long."""
+
+        def is_alike(other):
+            mine, its = run.trial, other.trial
+            same = (its.job, its.values, its.provenance_id) == (
+                mine.job,
+                mine.values,
+                mine.provenance_id,
+            )
+            return same and other.status == TrialStatus.SUCCEEDED
+
+        alike = [other for past in self.runs.values() for other in past if is_alike(other)]
+        every = [
+            other
+            for past in self.runs.values()
+            for other in past
+            if other.trial.job == run.trial.job
+        ]
+        has_checkpoints = any(o.facts.checkpointed for other in every for o in other.outcomes)
+        shortest = min((other.outcomes[-1].duration_s for other in alike), default=0)
+        assert has_checkpoints or shortest <= self.deadline - self.now, "it cannot finish in time"
+
+    def _check_what_is_left(self):
+        """Each trial without a result is reported as left by the deadline."""
+        self.seen["set aside"] += 1
+        left = {work.trial.id for work in self.scheduler.unfinished()}
+        given_up = self.scheduler.abandoned_jobs | self.given_up
+        for trial in (t for t in self.planned if t.job in self.plan.jobs.keys() - given_up):
+            run = self._current(trial)
+            has_ended = run and (run.status.is_done or run.status == TrialStatus.FAILED)
+            assert has_ended or trial.id in left, "a trial is forgotten at the deadline"
+            assert not (run and run.status.is_done and trial.id in left), (
+                "it is not counted as done"
+            )
 
     def _check_retry(self, job, run, start):
         outcomes = run.outcomes

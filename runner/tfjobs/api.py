@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from .core.deadline import Deadline
 from .core.errors import MachineError, UsageError, os_errors_as_machine_errors
 
 if TYPE_CHECKING:
@@ -95,15 +96,18 @@ def launch(
     only: str | Sequence[str] = (),
     fresh: bool = False,
     quiet: bool = False,
+    deadline: str | None = None,
 ) -> Results:
     """Runs what is not yet done, as `tfjobs launch` does.
 
     The manifest is a file, or a dict whose paths are relative to the current folder.
 
     A failed trial raises nothing: see `trials.status`. On Ctrl-C the trials are stopped and the
-    dataset is written before KeyboardInterrupt is raised. After `tfjobs stop` it returns, with the
-    unfinished trials as `cancelled` or `pending`.
+    dataset is written before KeyboardInterrupt is raised. After `tfjobs stop`, or at a `deadline`
+    such as "06:00" or "4h", it returns, with the unfinished trials as `cancelled` or `pending`.
     """
+    end = None if deadline is None else Deadline.parse(deadline)
+
     from .analysis.summary import as_text
     from .launching.interrupts import Interrupts
     from .launching.progress import Progress
@@ -112,7 +116,7 @@ def launch(
     from .manifest.inline import manifest_from
 
     jobs = [only] if isinstance(only, str) else only
-    options = Options(Path(out) if out else None, executor, parallel, jobs, fresh)
+    options = Options(Path(out) if out else None, executor, parallel, jobs, fresh, deadline=end)
     progress = Progress(None if quiet else sys.stderr)
     interrupts = Interrupts()
     if isinstance(manifest, Mapping):

@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 
 from simulation import World
-from tfjobs.planning import packing, retry, scheduler
+from tfjobs.planning import deadline, packing, retry, scheduler
 from tfjobs.planning.retry import Reason
 from tfjobs.results.states import AttemptStatus, Cause
 
 SITUATIONS = [
     *("launcher killed", "cancel", "hang-up", "adopted", "completed", "abandoned"),
-    *("full queue", "gpu", "data change", "data changed too often"),
+    *("full queue", "gpu", "data change", "data changed too often", "deadline", "set aside"),
     *(Cause.LOST, Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.REPLAY_MISMATCH),
     *(AttemptStatus.RECYCLED, AttemptStatus.PRUNED, AttemptStatus.CANCELLED),
     *(reason.name for reason in Reason),
@@ -48,6 +48,8 @@ def test_the_same_events_give_the_same_actions():
         (packing, "choose_gpus", lambda _, __, wanted: ("GPU-0",) * bool(wanted), "GPU"),
         (retry, "MOST_LOSSES_IN_A_ROW", 6, "too many losses"),
         (scheduler, "has_started_over", lambda *_: False, "never ends"),
+        (deadline.DeadlineGate, "sets_aside", lambda *_: False, "cannot finish in time"),
+        (scheduler, "in_starting_order", list, "overtaken"),
         (scheduler.Scheduler, "_invalidate", lambda *_: None, "its data has changed"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Recycling between two batches, for an epoch that would not fit in memory.
+"""Saving between two batches, for an epoch that would not fit in memory or before a deadline.
 
 A replay first gets to the epoch's beginning as usual. It then draws the batches that were trained
 on and drops them, and restores the checkpoint that was taken after them.
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from ..resume import policy
 from ..resume.handler import Fields
 from ..resume.segment import Segment
 from . import feeding, running_metrics
@@ -53,6 +54,9 @@ class WithinEpochs:
 
     def _watched(self, steps: Iterator[Any], is_finite: bool) -> Iterator[Any]:
         session, measured_at = self._session, time.monotonic()
+        began = measured_at
+        # A short epoch is better trained again: its beginning is the safer place to go on from.
+        is_long_from = began + (0 if self.saved else policy.checkpoint_interval(session.request, 0))
         done = self.batches_done if self.saved else 0
         for index, step in enumerate(steps):
             if index < done:
@@ -65,6 +69,11 @@ class WithinEpochs:
                 session.measure(session.batches)
                 if session.can_checkpoint and session.is_nearly_full(session.batches):
                     self._recycle(index, is_finite)
+                is_due = measured_at >= is_long_from and self._segment.is_due_before_the_deadline(
+                    began
+                )
+                if is_due and not self._obstacle(is_finite):
+                    self._segment.save(index, self._progress)
                 measured_at = time.monotonic()
             yield step
 

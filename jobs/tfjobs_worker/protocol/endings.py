@@ -42,7 +42,7 @@ class StopReason(TextEnum):
     OUT_OF_MEMORY = "out_of_memory"
     """It passed its limit, or the kernel killed one of its processes for memory."""
     CANCELLED = "cancelled"
-    """The host made the attempt's `stop` file."""
+    """The host made the attempt's `stop` file, or the launch's deadline came."""
     TERMINATED = "terminated"
     """Something other than tfjobs sent SIGTERM."""
 

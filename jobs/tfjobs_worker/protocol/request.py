@@ -59,6 +59,7 @@ class Request:
     import_folders: list[str] = field(default_factory=list)  # They are in the working folder.
     sequence: int = 0  # Its launch had begun this many attempts before it.
     pruning: Pruning | None = None
+    deadline_at: float | None = None  # In seconds since 1970. It saves its state, and ends then.
     step_limit: int | None = None  # `diagnose` ends it after this many epochs or rounds.
 
     delivery: Delivery = field(default_factory=Delivery)

@@ -1,4 +1,4 @@
-"""The two ways in which resuming is given up."""
+"""The ways in which saving or resuming is given up."""
 
 
 class CannotCheckpoint(Exception):
@@ -19,6 +19,10 @@ class NotUnderstood(CannotCheckpoint):
     def held_in(self, place: str) -> str:
         article = "an" if self.what[0] in "aeiouAEIOU" else "a"
         return f"it holds {article} {self.what}{place}, {self.why}"
+
+
+class BeingEnded(Exception):
+    """The trial was asked to end while a checkpoint was being written, so that one is dropped."""
 
 
 class ReplayMismatch(Exception):

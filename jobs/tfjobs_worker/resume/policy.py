@@ -49,12 +49,24 @@ def is_nearly_full(request: Request, levels: Sequence[int], recent_peak: int) ->
     return request.recycle_when_full and full
 
 
+def checkpoint_interval(request: Request, last_cost_s: float) -> float:
+    if request.checkpoint_every_s is not None:
+        return request.checkpoint_every_s
+    return max(_CHECKPOINT_EVERY_S, last_cost_s / _CHECKPOINT_COST_SHARE)
+
+
+def deadline_calls_for_a_checkpoint(left_s: float, age_s: float, last_cost_s: float) -> bool:
+    """Has checkpoints come closer together towards a deadline, so that little is lost at it.
+
+    The last one is at least a step old, so one is taken before any step that may not end in time.
+    """
+    return 2 * age_s + last_cost_s >= left_s and age_s * _COST_SHARE_AT_RISK >= last_cost_s
+
+
 def should_checkpoint(
     request: Request, levels: Sequence[int], recent_peak: int, age_s: float, last_cost_s: float
 ) -> bool:
-    interval = request.checkpoint_every_s
-    if interval is None:
-        interval = max(_CHECKPOINT_EVERY_S, last_cost_s / _CHECKPOINT_COST_SHARE)
+    interval = checkpoint_interval(request, last_cost_s)
     limit = request.memory_limit
     at_risk = would_overflow(levels, recent_peak, limit) and (
         len(levels) == 2 or has_grown(levels, limit)

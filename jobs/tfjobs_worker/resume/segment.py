@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import clocks, user_code
-from .errors import CannotCheckpoint, ReplayMismatch, reason_to_decline
+from .errors import BeingEnded, CannotCheckpoint, ReplayMismatch, reason_to_decline
 from .files import FileChanges, SavedFiles
 from .growth import Growth, Upkeep
 from .handler import Fields
@@ -92,7 +92,7 @@ class Segment:
     def can_be_saved(self) -> bool:
         session = self.session
         is_open = self in session.open_segments and session.recorder.in_main_process
-        return session.can_checkpoint and is_open
+        return session.can_checkpoint and is_open and not session.is_being_ended
 
     def decline(self, reason: str) -> None:
         self.session.open_segments.remove(self)
@@ -202,6 +202,12 @@ class Segment:
             or session.wants_a_checkpoint(growth, age_s, self._save_cost_s)
         )
 
+    def is_due_before_the_deadline(self, unsaved_since: float) -> bool:
+        """Tells whether the deadline is near, and what was done since then would be lost at it."""
+        age_s = time.monotonic() - max(self._saved_at, unsaved_since)
+        is_due = self.session.deadline_calls_for_a_checkpoint(age_s, self._save_cost_s)
+        return is_due and self.can_be_saved
+
     def can_replace_inner_checkpoints(self) -> bool:
         """Tells whether it can afford a checkpoint that spares a replay its earlier turns."""
         if not self.can_be_saved or self.session.has_checkpoints_ahead():
@@ -248,6 +254,10 @@ class Segment:
                     pickle.dump(header, file)
                     self._snapshots.save(file, arrays, variables)
                     pickle.dump(self._digests(variables, self._assigned_globals()), file)
+                if session.is_being_ended:
+                    raise BeingEnded
+        except BeingEnded:
+            return False
         except Exception as error:
             self.decline(reason_to_decline(error))
         else:

@@ -131,9 +131,21 @@ class Session:
         return policy.is_nearly_full(self.request, growth.levels, growth.recent_peak)
 
     def wants_a_checkpoint(self, growth: Growth, age_s: float, last_cost_s: float) -> bool:
-        return self.can_checkpoint and policy.should_checkpoint(
-            self.request, growth.levels, growth.recent_peak, age_s, last_cost_s
+        return self.can_checkpoint and (
+            policy.should_checkpoint(
+                self.request, growth.levels, growth.recent_peak, age_s, last_cost_s
+            )
+            or self.deadline_calls_for_a_checkpoint(age_s, last_cost_s)
         )
+
+    def deadline_calls_for_a_checkpoint(self, age_s: float, last_cost_s: float) -> bool:
+        left_s = self.recorder.gauges[Gauges.TIME_LEFT]
+        return policy.deadline_calls_for_a_checkpoint(left_s, age_s, last_cost_s)
+
+    @property
+    def is_being_ended(self) -> bool:
+        """A script may answer SIGTERM by cutting its training short, which must not be saved."""
+        return bool(self.recorder.gauges[Gauges.IS_ENDING])
 
     def require_replay_complete(self) -> None:
         if self.has_checkpoints_ahead():

@@ -165,13 +165,15 @@ class _Watch:
             self._refresh.start()
 
         self._lookout.note_the_time(elapsed, self._tree)
+        if self._request.deadline_at is not None:
+            self._gauges[Gauges.TIME_LEFT] = self._request.deadline_at - time.time()
 
         # A data worker that the kernel killed leaves the rest hanging, or computing on less.
         if used > self._request.memory_limit or self._kernel_killed():
             self._stop(StopReason.OUT_OF_MEMORY, grace_s=0)
         elif self._request.timeout_s is not None and elapsed > self._request.timeout_s:
             self._stop(StopReason.TIMEOUT)
-        elif self._is_cancelled():
+        elif self._gauges[Gauges.TIME_LEFT] <= 0 or self._is_cancelled():
             self._stop(StopReason.CANCELLED)
         if time.monotonic() >= self._kill_at:
             processes.signal_descendants(signal.SIGKILL)
@@ -216,7 +218,7 @@ class _Watch:
     def _stop(self, reason: StopReason, grace_s: float = GRACE_S) -> None:
         is_first = self._stopped_for is None
         if is_first:
-            self._stopped_for = reason
+            self._stopped_for, self._gauges[Gauges.IS_ENDING] = reason, True
             if reason is not StopReason.CANCELLED:
                 self._lookout.last_look(self._tree, patience_s=min(grace_s, _LAST_WORDS_S))
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)

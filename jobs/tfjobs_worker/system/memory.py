@@ -91,10 +91,13 @@ class Gauges:
     EPOCH, EPOCHS, RECENT_PEAK, IN_CHILDREN, STARTED_AT, BUSY_CPUS = range(6)
     # These count the supervisor's requests for a sighting, and those begun and finished.
     QUESTIONS, HEARD, ANSWERS = range(6, 9)
+    # The seconds until the launch's deadline, and whether the supervisor is ending the trial.
+    TIME_LEFT, IS_ENDING = range(9, 11)
 
     def __init__(self) -> None:
-        self._cells = memoryview(mmap.mmap(-1, 9 * 8)).cast("d")
+        self._cells = memoryview(mmap.mmap(-1, 11 * 8)).cast("d")
         self[self.EPOCH] = self[self.EPOCHS] = self[self.BUSY_CPUS] = -1
+        self[self.TIME_LEFT] = float("inf")
 
     def __getitem__(self, index: int) -> float:
         return self._cells[index]

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from ..core.files import last_lines
 from ..core.terminal import printable
@@ -104,4 +105,9 @@ def as_text(summary: LaunchSummary) -> str:
         lines.append(f"Report:  {summary.report}")
     if summary.interrupted:
         lines.append("Interrupted. Launch again to run the rest.")
+    elif summary.deadline and summary.unfinished:
+        lines.append(
+            f"The deadline, {datetime.fromisoformat(summary.deadline):%a %H:%M}, left "
+            f"{counted(summary.unfinished, 'trial')} unfinished. The next launch goes on from here."
+        )
     return printable("\n".join(lines))

@@ -43,6 +43,11 @@ def launch_options(command: F) -> F:
             help="Run this at the end, with the summary as JSON on stdin.",
         ),
         click.option("--quiet", "-q", is_flag=True, help="Print nothing unless something fails."),
+        click.option(
+            "--deadline",
+            metavar="TIME",
+            help="End by a time such as 06:00, or within one such as 4h. The next launch goes on.",
+        ),
         fresh_option,
         only_option,
         click.option(

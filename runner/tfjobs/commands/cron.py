@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import executors
+from ..core.deadline import Deadline, parse_time
 from ..core.errors import UsageError
 from ..launching.batch import read_batch, results_for
 from ..launching.run import Options
@@ -26,10 +27,8 @@ _CARRIED_OVER = (
 
 def schedule(at: str) -> str:
     """Returns cron's five fields for a time of day, or the fields themselves if they were given."""
-    found = re.fullmatch(r"(\d{1,2})(?::(\d\d))?\s*([ap]m)?", at.strip().lower())
-    if found and int(found[2] or 0) < 60 and int(found[1]) < (13 if found[3] else 24):
-        hour = int(found[1]) % 12 + 12 * (found[3] == "pm") if found[3] else int(found[1])
-        return f"{int(found[2] or 0)} {hour} * * *"
+    if time := parse_time(at):
+        return f"{time.minute} {time.hour} * * *"
     if re.fullmatch(r"([\d*/,-]+ +){3}[\w*/,-]+ +[\w*/,-]+", at.strip()):
         return " ".join(at.split())
     raise UsageError(f'--at takes a time such as 02:30, or five fields such as "0 3 * * 1": {at!r}')
@@ -63,7 +62,9 @@ def _as_arguments(flags: Mapping[str, object]) -> Iterator[str]:
 
 
 def run(manifest: Path, at: str, quiet: bool, **flags: Any) -> None:
-    options = Options(**{name: given for name, given in flags.items() if name != "on_finish"})
+    deadline = None if flags["deadline"] is None else Deadline.parse(flags["deadline"])
+    given = {name: flags[name] for name in flags.keys() - {"on_finish", "deadline"}}
+    options = Options(**given, deadline=deadline)
     loaded = load_manifest(manifest)
     results = results_for(loaded, options.out)
     jobs = [planned.job for planned in read_batch(loaded, results, options.only).jobs.values()]
@@ -78,6 +79,18 @@ def run(manifest: Path, at: str, quiet: bool, **flags: Any) -> None:
         say(
             f"warning: finished trials of {', '.join(kept)} will be skipped each night unless "
             'code or data changes. To train again regardless, add --fresh or "max_age": "20h".',
+            err=True,
+        )
+    if deadline and options.fresh:
+        say(
+            "warning: --fresh begins every trial again each night, so one that the deadline "
+            'stops never goes on. "max_age": "20h" in place of it keeps the checkpoints.',
+            err=True,
+        )
+    if deadline and "TZ" in os.environ and parse_time(flags["deadline"]):
+        say(
+            "warning: cron does not inherit TZ, so --at and --deadline are in the machine's time "
+            "zone, not this shell's",
             err=True,
         )
     if secrets := sorted({name for job in jobs for name in job.pass_env}):

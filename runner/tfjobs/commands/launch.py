@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..core.deadline import Deadline
 from ..core.errors import EXIT_INTERRUPTED, MachineError, TfjobsError
 from ..launching.interrupts import Interrupts
 from . import streams
@@ -87,6 +88,9 @@ def _run(
     quiet: bool,
     as_json: bool,
 ) -> LaunchSummary:
+    if options.get("deadline") is not None:  # This comes first, so that the slow imports count.
+        options = options | {"deadline": Deadline.parse(options["deadline"])}
+
     from ..launching.progress import Progress
     from ..launching.run import Options, run_launch
     from ..manifest import load_manifest

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 EXIT_FAILED = 1
+EXIT_DEADLINE = 124  # As `timeout` exits.
 EXIT_INTERRUPTED = 130
 
 

@@ -1,4 +1,4 @@
-"""What ends a launch early: Ctrl-C, SIGTERM, a closed terminal, and `tfjobs stop`."""
+"""What ends a launch early: Ctrl-C, SIGTERM, a closed terminal, `tfjobs stop`, a deadline."""
 
 import signal
 import threading
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..core.deadline import Deadline
 from ..results.stop_request import StopRequest
 
 _SIGNALS_TO_GIVE_UP = 3
@@ -15,7 +16,7 @@ _WAKE = signal.SIGURG
 
 
 class Stopped(KeyboardInterrupt):
-    """`tfjobs stop` broke off a slow step."""
+    """`tfjobs stop` or the deadline broke off a slow step."""
 
 
 def _in_the_main_thread() -> bool:
@@ -40,7 +41,8 @@ class Interrupts:
 
     def __init__(self, *, hang_up: bool = False) -> None:
         self.signals = 0  # The number of SIGINTs and SIGTERMs.
-        self.stopped = self.hung_up = False
+        self.stopped = self.hung_up = self.out_of_time = False
+        self.deadline: Deadline | None = None
         self._numbers = [signal.SIGINT, signal.SIGTERM]
         if hang_up and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup has it ignored.
             self._numbers.append(signal.SIGHUP)
@@ -48,11 +50,19 @@ class Interrupts:
 
     @property
     def count(self) -> int:
-        return self.signals + self.stopped or int(self.hung_up)
+        return self.signals + self.stopped + self.out_of_time or int(self.hung_up)
+
+    @property
+    def by_the_user(self) -> bool:
+        return self.signals > 0 or self.stopped or self.hung_up
+
+    @property
+    def time_left_s(self) -> float | None:
+        return self.deadline.left_s if self.deadline else None
 
     @property
     def cancels_trials(self) -> bool:
-        return self.signals > 0 or self.stopped
+        return self.signals > 0 or self.stopped or self.out_of_time
 
     @contextmanager
     def raised(self) -> Iterator[None]:
@@ -85,16 +95,16 @@ class Interrupts:
 
     @contextmanager
     def listening(self, request: StopRequest) -> Iterator[None]:
-        """Watches for `tfjobs stop` in a thread, so that it is answered during any step."""
+        """Watches for `tfjobs stop` and the deadline in a thread, to notice them in any step."""
         over, launcher = threading.Event(), threading.get_ident()
 
         def watch() -> None:
-            while not over.wait(_STOP_POLL_S):
-                if request.accept():
-                    self.stopped = True
-                    if self._wake_on_stop:
-                        signal.pthread_kill(launcher, _WAKE)
-                    return
+            while not self.stopped and not over.wait(_STOP_POLL_S):
+                before = self.stopped, self.out_of_time
+                self.stopped = request.accept()
+                self.out_of_time |= self.deadline is not None and self.deadline.left_s <= 0
+                if self._wake_on_stop and (self.stopped, self.out_of_time) != before:
+                    signal.pthread_kill(launcher, _WAKE)
 
         request.listen()
         watcher = threading.Thread(target=watch, name="tfjobs-stop", daemon=True)
@@ -106,12 +116,12 @@ class Interrupts:
             watcher.join()
 
     def raise_if_stopped(self, *_: Any) -> None:
-        if self.stopped:
+        if self.stopped or self.out_of_time:
             raise Stopped
 
     @contextmanager
     def broken_off_by_stop(self) -> Iterator[None]:
-        """Makes `tfjobs stop` raise Stopped at once. Python allows that only in the main thread."""
+        """Makes `tfjobs stop` and the deadline raise Stopped at once, if in the main thread."""
         with _handling([_WAKE], self.raise_if_stopped):
             self._wake_on_stop = _in_the_main_thread()
             try:

@@ -54,7 +54,8 @@ class Loop:
         self._check_data()  # Building an image may have taken long.
         with ThreadPoolExecutor(_STARTS_AT_ONCE) as starters:
             while not interrupts.count:
-                decided = self._tell(events.Tick(self._executor.queue_status().free_slots))
+                free_slots = self._executor.queue_status().free_slots
+                decided = self._tell(events.Tick(free_slots, interrupts.time_left_s))
                 staged = [a.attempt for a in decided if isinstance(a, actions.StartAttempt)]
                 list(starters.map(self._executor.start, staged))
                 if self._attempts.running:
@@ -92,7 +93,9 @@ class Loop:
 
     def _end_early(self, interrupts: Interrupts) -> None:
         cancel = interrupts.cancels_trials
-        if cancel:
+        if not interrupts.by_the_user:
+            self._progress.say("the deadline has come; stopping")
+        elif cancel:
             self._progress.say("stopping; interrupt again to kill at once")
         self._tell(events.Interrupted(cancel))
         if cancel:

@@ -13,7 +13,9 @@ from ..analysis.checks import run_checks
 from ..analysis.notes import notes_on
 from ..analysis.report import write_report
 from ..analysis.summary import counts_of, failures_of
+from ..core.deadline import Deadline
 from ..core.errors import (
+    EXIT_DEADLINE,
     EXIT_FAILED,
     EXIT_INTERRUPTED,
     MachineError,
@@ -21,7 +23,7 @@ from ..core.errors import (
     os_errors_as_machine_errors,
 )
 from ..core.files import remove_tree
-from ..core.units import counted
+from ..core.units import counted, format_duration
 from ..executors.base import Executor
 from ..executors.registry import fallback_reason, record_choice
 from ..manifest import Manifest
@@ -44,6 +46,7 @@ from .history import Executions, every_execution, make_plan
 from .interrupts import Interrupts, Stopped
 from .loop import Loop
 from .progress import Progress
+from .shortfall import shortfall
 from .staging import Stager
 
 
@@ -57,6 +60,7 @@ class Options:
     only: Sequence[str] = ()
     fresh: bool = False
     step_limit: int | None = None
+    deadline: Deadline | None = None
 
 
 def run_launch(
@@ -64,6 +68,7 @@ def run_launch(
 ) -> LaunchSummary:
     """Runs a launch and returns its summary, which has an `error` if the report is missing."""
     interrupts = interrupts or Interrupts()
+    interrupts.deadline = options.deadline
     if options.executor not in (choices := [executors.AUTO, *executors.names()]):
         raise UsageError(f"the executor is one of {', '.join(choices)}")
     if options.parallel is not None and options.parallel < 1:
@@ -76,6 +81,9 @@ def run_launch(
         require_runnable(batch, executor)
         reason = fallback_reason(options.executor, name)
         progress.say(f"Using {executor.describe()}" + (f": {reason}" if reason else ""))
+        if deadline := options.deadline:
+            left = format_duration(max(deadline.left_s, 0))
+            progress.say(f"Deadline: {deadline.local:%a %H:%M:%S %Z}, in {left}")
         with explaining_a_full_disk(results), results.locked():
             if options.out is None:
                 require_own_folder(results, manifest.path)
@@ -166,9 +174,16 @@ class _Launch:
         )
 
     def _prepare(self, plan: Plan) -> Stager:
-        """Builds what the jobs with work run in. `tfjobs stop` can break that off."""
+        """Builds what the jobs with work run in. `tfjobs stop` or the deadline breaks that off."""
         results, say = self._results, self._progress.say
-        stager = Stager(self._batch, results, self._executor, self._id, self._options.step_limit)
+        stager = Stager(
+            self._batch,
+            results,
+            self._executor,
+            self._id,
+            self._options.step_limit,
+            self._options.deadline,
+        )
         for path in plan.damaged_files:
             say(f"{path} is damaged, so its trial runs again")
         with suppress(Stopped), self._interrupts.broken_off_by_stop():
@@ -203,13 +218,16 @@ class _Launch:
         checks = run_checks([p.job for p in batch.jobs.values()], rows, results.summaries())
         healthy = all(row.status.is_done for row in rows) and all(c.passed for c in checks)
         healthy &= not any(search.has_failed for search in plan.searches)
-        interrupted = self._interrupts.count > 0
+        interrupted, has_passed = self._interrupts.by_the_user, self._interrupts.out_of_time
+        undone = shortfall(plan, loop.scheduler, has_passed=has_passed, fresh=self._options.fresh)
+        status = EXIT_DEADLINE if undone.trials else 0 if healthy else EXIT_FAILED
         notes = [f"{path} was damaged, so its trial was run again." for path in plan.damaged_files]
         notes += [
             f"{job}: its other trials were not started, since they would fail in the same way."
             for job in sorted(loop.scheduler.abandoned_jobs)
         ]
         notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})
+        notes += undone.notes
         if self._earlier_owner:
             notes.append(
                 f"this folder held the results of {self._earlier_owner}, now in its history."
@@ -226,7 +244,7 @@ class _Launch:
             results=str(results.path),
             report=str(results.report),
             executor=self._executor.name,
-            exit_status=EXIT_INTERRUPTED if interrupted else 0 if healthy else EXIT_FAILED,
+            exit_status=EXIT_INTERRUPTED if interrupted else status,
             interrupted=interrupted,
             started_at=self._started_at.isoformat(),
             duration_s=time.monotonic() - self._started,
@@ -236,6 +254,8 @@ class _Launch:
             checks=checks,
             notes=notes + _job_notes(batch, rows, self._executor.capabilities),
         )
+        if deadline := self._options.deadline:
+            summary.deadline, summary.unfinished = deadline.local.isoformat(), undone.trials
         self._publish(summary, lambda: write_report(results, every_row, executions))
         return summary
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfjobs_worker.protocol import Request, plain_name, write_record
 
+from ..core.deadline import Deadline
 from ..core.files import remove_tree
 from ..executors.base import AttemptSpec, Executor, Runtime, Say
 from ..manifest import Job
@@ -40,11 +41,12 @@ class Stager:
         executor: Executor,
         launch_id: str,
         step_limit: int | None,
+        deadline: Deadline | None = None,
     ) -> None:
         self.batch, self.results, self.executor = batch, results, executor
         self.runtimes: dict[str, Runtime] = {}  # Of the jobs that have been prepared.
         self._launch_id, self._step_limit = launch_id, step_limit
-        self._sequence = itertools.count()
+        self._deadline, self._sequence = deadline, itertools.count()
 
     def set_up(self) -> None:
         """Stores each job's provenance, and creates its `outputs` folders."""
@@ -132,6 +134,7 @@ class Stager:
             gpu_memory_mib=_gpu_memory_cap(size, self.executor.capacity()) if size.gpus else None,
             forked=job.isolation == "fork",
             pruning=start.pruning,
+            deadline_at=self._deadline.timestamp if self._deadline else None,
             step_limit=self._step_limit and max(1, self._step_limit - steps_done),
         )
         if start.takes_checkpoints:

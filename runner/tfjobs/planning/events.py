@@ -19,6 +19,7 @@ class Tick:
     """The launcher is ready to start attempts."""
 
     free_slots: int | None = None  # How many the executor's queue accepts. None means any number.
+    time_left_s: float | None = None  # Until the launch's deadline, if it has one.
 
 
 @dataclass(frozen=True)

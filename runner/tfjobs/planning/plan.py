@@ -38,6 +38,14 @@ class Work:
     checkpoints_from: Run | None = None  # The run whose checkpoints a new one takes over.
 
 
+def in_starting_order(needed: Iterable[Work]) -> list[Work]:
+    """Puts all first repeats first, so that a launch that is cut short compares every setting.
+
+    A trial that filled the disk goes last, or it might keep the rest from ever running.
+    """
+    return sorted(needed, key=lambda w: (bool(w.run and w.run.filled_the_disk), w.trial.repeat))
+
+
 class Plan:
     """The trials of a launch. Searches add to it, and a change of data replaces a job's part.
 

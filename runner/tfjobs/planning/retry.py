@@ -8,6 +8,7 @@ from tfjobs_worker.protocol import ScriptEnding
 
 from ..manifest import Job
 from ..results.states import AttemptStatus, Cause
+from .durations import saved_progress
 from .history import PastAttempt
 
 MOST_LOSSES_IN_A_ROW = 5
@@ -51,7 +52,7 @@ def _reason_after(attempts: Sequence[PastAttempt], index: int, ceiling: int) -> 
     if outcome.status != AttemptStatus.FAILED:
         return Reason.RESUME
     causes = [attempt.outcome and attempt.outcome.cause for attempt in attempts[: index + 1]]
-    made_progress = outcome.facts.checkpointed and outcome.facts.cannot_checkpoint is None
+    made_progress = saved_progress(outcome)
     if outcome.cause == Cause.LOST:
         always_lost = causes[-MOST_LOSSES_IN_A_ROW:] == [Cause.LOST] * MOST_LOSSES_IN_A_ROW
         return None if always_lost and not made_progress else Reason.RESUME

@@ -26,11 +26,12 @@ from .actions import (
     StopAttempt,
 )
 from .capacity import Capabilities, Capacity, Size
+from .deadline import DeadlineGate
 from .events import AttemptEnded, DataChanged, Event, Interrupted, LaunchBegan, RunInvalidated, Tick
 from .history import PastAttempt, Run
 from .ids import AttemptId
 from .packing import admit, size_on_a_cluster, size_on_a_machine
-from .plan import Plan, Work
+from .plan import Plan, Work, in_starting_order
 from .retry import has_started_over, memory_ceiling, next_attempt, time_left, why_loops_are_declined
 
 MOST_RESTARTS = 2  # How often a job may begin again on changed data, within one launch.
@@ -57,6 +58,7 @@ class Scheduler:
         self._jobs_begun: set[str] = set()  # The jobs that have started on their present data.
         self._is_interrupted = False
         self._actions: list[Action] = []
+        self.gate: DeadlineGate | None = None  # A launch has one if it has a deadline.
         self.abandoned_jobs: set[str] = set()  # Their other trials would fail in the same way.
 
     def handle(self, event: Event) -> list[Action]:
@@ -66,6 +68,7 @@ class Scheduler:
             case LaunchBegan():
                 self._begin()
             case Tick():
+                self._note_time_left(event.time_left_s)
                 self._start_what_fits(event.free_slots)
             case AttemptEnded():
                 self._after_attempt(event)
@@ -80,13 +83,22 @@ class Scheduler:
                 assert_never(event)
         return self._actions
 
+    def unfinished(self) -> Iterator[Work]:
+        """Yields the work that has neither ended nor been given up."""
+        for work in self._work.values():
+            run, job = work.run, self._job(work.trial.job)
+            if run is None:
+                if job.name not in self.abandoned_jobs:
+                    yield work
+            elif run.is_open or next_attempt(job, run.attempts, self._capacity.memory):
+                yield work
+
     def _begin(self) -> None:
         plan = self._plan
         for runs in self._history.runs.values():
             self._note_memory_peak(runs[-1].trial.job, runs[-1])
             self._running |= {run.last_attempt_id: run for run in runs if run.is_open}
-        # A trial that fills the disk each time would otherwise keep the rest from ever running.
-        self._enqueue(sorted(plan.work, key=lambda w: bool(w.run and w.run.filled_the_disk)))
+        self._enqueue(in_starting_order(plan.work))
         wanted = {work.run for work in plan.work}
         of_other_jobs = {trial.id for trial in plan.trials if trial.job not in plan.jobs}
         for attempt, run in self._running.items():
@@ -114,9 +126,16 @@ class Scheduler:
         dropped = len(queue) - len(kept)
         queue.clear()
         queue.extend(kept)
+        if self.gate:
+            dropped += self.gate.drop(lambda work: work.trial.job == job.name and is_unwanted(work))
         return dropped
 
     # Starting attempts.
+
+    def _note_time_left(self, left_s: float | None) -> None:
+        if left_s is not None:
+            self.gate = self.gate or DeadlineGate(self._plan, left_s)
+            self.gate.left_s = left_s
 
     def _start_what_fits(self, free_slots: int | None) -> None:
         if self._is_interrupted:
@@ -129,8 +148,11 @@ class Scheduler:
             return any(admit([[(None, size)]], self._machine, running.copy(), most))
 
         def heads(queue: deque[Work]) -> Iterator[tuple[deque[Work], Size]]:
-            while queue or self._refill_from_a_search(queue, can_start):
-                yield queue, self._size_for(queue[0])
+            while queue or self._refill_from_a_search(queue, can_start) or self._take_back(queue):
+                if self.gate and self.gate.sets_aside(queue[0]):
+                    queue.popleft()
+                else:
+                    yield queue, self._size_for(queue[0])
 
         trials_before = len(self._plan.trials)
         queues = map(heads, (self._gpu_queue, self._cpu_queue))
@@ -139,6 +161,12 @@ class Scheduler:
         if len(self._plan.trials) > trials_before:
             # This goes first, so that no launcher can die with a started trial missing from it.
             self._actions.insert(0, SavePlan(tuple(self._plan.trials)))
+
+    def _take_back(self, queue: deque[Work]) -> bool:
+        """Returns whether the empty queue has got work that was set aside for the deadline."""
+        if self.gate:
+            queue.extend(self.gate.take_back(with_gpus=queue is self._gpu_queue))
+        return bool(queue)
 
     def _refill_from_a_search(self, queue: deque[Work], can_start: Callable[[Size], bool]) -> bool:
         """Returns whether a search has put work into the empty queue.
@@ -151,6 +179,8 @@ class Scheduler:
                 continue
             if not search.samples_left or (not self._parallel and search.should_wait):
                 continue
+            if self.gate and self.gate.has_set_aside(job.name):
+                continue  # Values that are chosen by a later launch can learn from more results.
             if not can_start(self._usual_size(job)):
                 return False  # A search with smaller trials must not overtake this one either.
             while not queue and (trials := search.next_trials()):  # Some may be done already.
@@ -201,6 +231,8 @@ class Scheduler:
         attempts.append(PastAttempt(number, size))
         self._running[start.attempt] = work.run
         self._jobs_begun.add(job.name)
+        if self.gate:
+            self.gate.note_start(work.run)
         self._actions.append(start)
 
     # When an attempt has ended.
@@ -209,6 +241,8 @@ class Scheduler:
         run = self._running.pop(event.attempt)
         run.attempts[-1].outcome, run.failure = event.outcome, event.outcome.cause
         self._history.observations.update(event.observations)
+        if self.gate:
+            self.gate.note_end(run)
         work = self._work.get(event.attempt.trial_id)
         # A run is no work of this launch if --only leaves its job out, or if it is out of date.
         if work is None or work.run is not run or self._is_interrupted:
@@ -217,7 +251,8 @@ class Scheduler:
         self._note_memory_peak(job.name, run)
         if following := next_attempt(job, run.attempts, self._capacity.memory):
             self._queue_for(job).appendleft(work)
-            self._actions.append(ReportRetry(event.attempt, following))
+            if not (self.gate and self.gate.has_stopped(run)):
+                self._actions.append(ReportRetry(event.attempt, following))
             return
         self._actions.append(ReportFinished(event.attempt, work.trial))
         if event.outcome.facts.ending == ScriptEnding.UNUSED_VALUE:
@@ -251,7 +286,7 @@ class Scheduler:
         self._work = {key: work for key, work in self._work.items() if work.trial.job != job.name}
         self._dequeue(job, lambda _: True)
         if continues:
-            self._enqueue(needed)
+            self._enqueue(in_starting_order(needed))
         else:
             for search in plan.searches:
                 if search.job.name == job.name:

@@ -58,5 +58,9 @@ class LaunchSummary(BaseModel):
     failures: list[FailedTrial]
     checks: list[CheckResult]
     notes: list[str]
+    deadline: str | None = None
+    """This and `unfinished` are set only if the launch had a deadline."""
+    unfinished: int = 0
+    """How many trials the deadline left for the next launch."""
     error: str | None = None
     """This is set only if the summary or the report could not be written."""
