@@ -7,11 +7,14 @@ import pytest
 NVML = """
 from types import SimpleNamespace
 class NVMLError(Exception): pass
+class NVMLError_NotSupported(NVMLError): pass
 def nvmlInit(): pass
 def nvmlDeviceGetCount(): return 3
 def nvmlDeviceGetHandleByIndex(index): return index
 def nvmlDeviceGetUUID(handle): return f"GPU-{handle}"
-def nvmlDeviceGetMemoryInfo(handle): return SimpleNamespace(total=16 << 30)
+def nvmlDeviceGetMemoryInfo(handle):
+    if handle == 1: raise NVMLError_NotSupported  # as a card with unified memory does
+    return SimpleNamespace(total=16 << 30)
 """
 # Has TensorFlow list a card. It can be configured, though nothing can run on it.
 CARD = """
@@ -61,6 +64,9 @@ def test_trials_get_visible_cards_by_id_and_a_larger_share_when_theirs_runs_out(
             greedy = tf.config.LogicalDeviceConfiguration(memory_limit=16_000)
             tf.config.set_logical_device_configuration(gpu, [greedy])
             [cap] = context().config.gpu_options.experimental.virtual_devices[0].memory_limit_mb
+            options = tf.compat.v1.GPUOptions(per_process_gpu_memory_fraction=1)
+            session = tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(gpu_options=options))
+            assert session._config.gpu_options == context().config.gpu_options or was_growing
             if cap < needs:
                 raise tf.errors.ResourceExhaustedError(None, None, "OOM by allocator GPU_0_bfc")
             return {"cap": cap, "card": os.environ["CUDA_VISIBLE_DEVICES"], "grows": was_growing}

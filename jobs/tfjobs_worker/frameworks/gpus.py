@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import sys
@@ -54,6 +55,23 @@ def _cap(tf: Any, card: Any, cap_mib: int) -> None:
     configure(card, [tf.config.LogicalDeviceConfiguration(memory_limit=cap_mib)])
     context.set_logical_device_configuration = configure_within_the_cap
     context.set_memory_growth = set_growth_elsewhere
+    _cap_sessions(tf, context)
+
+
+def _cap_sessions(tf: Any, context: Any) -> None:
+    """A TensorFlow 1 session with a `config` of its own would not look at the context's cap."""
+    base = tf.compat.v1.Session.__base__
+    start = base.__init__
+
+    def start_within_the_cap(
+        session: Any, target: str = "", graph: Any = None, config: Any = None
+    ) -> None:
+        if isinstance(config, tf.compat.v1.ConfigProto):
+            config = copy.deepcopy(config)
+            config.gpu_options.CopyFrom(context.config.gpu_options)
+        start(session, target, graph, config)
+
+    base.__init__ = start_within_the_cap
 
 
 def peak_memory_mib() -> float | None:

@@ -64,13 +64,17 @@ def installed_gpus() -> tuple[tuple[Gpu, ...], str | None]:
         import pynvml
     except ImportError:
         return (), "NVML is not available on this system"
+
+    def memory_mib(handle: object) -> int:
+        try:
+            return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total // MIB)
+        except pynvml.NVMLError_NotSupported:  # A card with unified memory uses the machine's.
+            return memory_budget(local_memory()) // MIB
+
     try:
         pynvml.nvmlInit()
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return tuple(
-            Gpu(pynvml.nvmlDeviceGetUUID(h), pynvml.nvmlDeviceGetMemoryInfo(h).total // MIB)
-            for h in handles
-        ), None
+        return tuple(Gpu(pynvml.nvmlDeviceGetUUID(h), memory_mib(h)) for h in handles), None
     except pynvml.NVMLError as error:
         return (), str(error)
 

@@ -17,7 +17,7 @@ from tfjobs_worker.protocol import AttemptFiles
 
 from ..manifest import Job
 from ..planning.capacity import Capabilities, Capacity
-from ..software.environments import installed_tensorflow, python_for
+from ..software.environments import cuda_library_folders, installed_tensorflow, python_for
 from . import machine
 from .base import Finding, Level, Refusal, Runtime, Say, Termination
 from .docker.settings import client_variables
@@ -59,12 +59,30 @@ def refusals_without_a_container(job: Job, problem: str) -> list[Refusal]:
 
 def runtime_of(python: Path, job: Job) -> Runtime:
     library = allocator_library(job.allocator or "tcmalloc")
-    return Runtime(str(python), None, {"LD_PRELOAD": library} if library else {})
+    env = {"LD_PRELOAD": library} if library else {}
+    if job.resources.gpus:  # TensorFlow's own search path omits some of the CUDA wheels.
+        wheels = map(str, cuda_library_folders(python))
+        if path := os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *wheels])):
+            env["LD_LIBRARY_PATH"] = path
+    return Runtime(str(python), None, env)
+
+
+def _safe_to_fork_on_macos() -> dict[str, str]:
+    """Returns variables that keep a forked trial out of the system's frameworks, which abort there.
+
+    urllib asks them for the proxies unless a variable names one, so we ask on its behalf.
+    """
+    import urllib.request
+
+    proxies = {f"{scheme}_proxy": url for scheme, url in urllib.request.getproxies().items()}
+    return {"no_proxy": "localhost", **proxies, "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"}
 
 
 def environment_of(task: Task) -> dict[str, str]:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env["PATH"] = f"{os.path.dirname(task.runtime.python)}:{env.get('PATH', os.defpath)}"
+    if sys.platform == "darwin":
+        env |= _safe_to_fork_on_macos()
     return {**env, **task.variables, _MARKER: str(task.files.folder)}
 
 

@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 import json
-import platform
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,6 @@ from pathlib import Path
 
 import platformdirs
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from ..core import locks
@@ -22,8 +20,10 @@ from ..manifest import Software
 from ..manifest.releases import has_keras_2
 from ..manifest.requirements import TENSORFLOW_NAMES, parse_requirement
 from .recipe import Recipe
+from .wheels import Machine, pythons_for, requirement_for, wheel_problem
 
 Versions = Callable[[str], str | None]  # Returns a package's version, if it is installed.
+_PRINT_SITE_PACKAGES = "import sysconfig; print(sysconfig.get_path('platlib'))"
 _LIST_PACKAGES = """
 import importlib.metadata as m, json
 print(json.dumps([[d.metadata["Name"], d.version] for d in m.distributions()]))
@@ -107,43 +107,62 @@ def python_for(software: Software, *, gpu: bool, say: Callable[[str], None]) -> 
     return python
 
 
+def cuda_library_folders(python: Path) -> list[Path]:
+    """Returns the folders of the CUDA wheels that are installed for a Python."""
+    listed = subprocess.check_output([python, "-I", "-c", _PRINT_SITE_PACKAGES], text=True)
+    return sorted(Path(listed.rstrip("\n")).glob("nvidia/*/lib"))
+
+
+def _create(venv: Path, tensorflow: str) -> None:
+    """Uses this Python if TensorFlow supports it. Otherwise uv finds another, or downloads one."""
+    pythons, this = pythons_for(tensorflow), "{}.{}".format(*sys.version_info)
+    wanted = sys.executable if this in pythons else f">={pythons[0]},<={pythons[-1]}.99"
+    if failure := _uv("venv", "--no-project", "--python", wanted, venv):
+        if this in pythons:
+            raise MachineError(f"{venv} could not be created:\n{failure}")
+        raise MachineError(
+            f"TensorFlow {tensorflow} needs Python {' or '.join(pythons)}, and this is {this}. "
+            f"None is on PATH, and none could be downloaded:\n{failure}\n"
+            f"Install one, as with `conda create -n python{pythons[-1]} python={pythons[-1]}` or "
+            "your system's packages, and add its folder to the end of PATH for one launch."
+        )
+
+
 def _install(venv: Path, recipe: Recipe, gpu: bool) -> None:
-    pythons = ">=3.11,<3.13" if recipe.tensorflow in SpecifierSet("<2.20") else ">=3.11,<3.14"
-    if has_keras_2(recipe.tensorflow):
-        pythons = ">=3.11,<3.12"
-    is_supported = platform.python_version() in SpecifierSet(pythons)
-    _uv("venv", "--no-project", "--python", sys.executable if is_supported else pythons, venv)
-    has_cpu_wheel = sys.platform == "linux" and platform.machine() == "x86_64"
-    name = "tensorflow[and-cuda]" if gpu else "tensorflow-cpu" if has_cpu_wheel else "tensorflow"
+    if problem := wheel_problem(recipe.tensorflow, Machine.this(), gpu=gpu):
+        raise MachineError(f"{problem}.")
+    _create(venv, recipe.tensorflow)
+    tensorflow = requirement_for(recipe.tensorflow, Machine.this(), gpu=gpu)
     files = {
         "pins.txt": recipe.pins,
-        "requirements.txt": f"{name}=={recipe.tensorflow}\n{recipe.requirements}",
+        "requirements.txt": f"{tensorflow}\n{recipe.requirements}",
         "constraints.txt": recipe.constraints,
-        "excludes.txt": "tensorflow" if name == "tensorflow-cpu" else "tensorflow-cpu",
+        "excludes.txt": "tensorflow" if "-cpu" in tensorflow else "tensorflow-cpu",
     }
     for file, text in files.items():
         (venv / file).write_text(text)
     # As in the images, the pinned set goes first, and the requirements change only what they must.
-    install = ("pip", "install", "--python", venv, "--compile-bytecode", "--directory", venv)
-    _uv(*install, "-c", "pins.txt", f"{name}=={recipe.tensorflow}", "pyarrow", "psutil")
+    _pip_install(venv, "-c", "pins.txt", tensorflow, "pyarrow", "psutil")
     if recipe.requirements:
-        _uv(
-            *install,
-            "-r",
-            "requirements.txt",
-            "-c",
-            "constraints.txt",
-            "--excludes",
-            "excludes.txt",
+        _pip_install(
+            venv, "-r", "requirements.txt", "-c", "constraints.txt", "--excludes=excludes.txt"
         )
 
 
-def _uv(*arguments: str | Path) -> None:
+def _pip_install(venv: Path, *arguments: str) -> None:
+    install = ("pip", "install", "--python", venv, "--compile-bytecode", "--directory", venv)
+    if failure := _uv(*install, *arguments):
+        raise MachineError(
+            f"the environment for trials could not be installed:\n{failure}\n"
+            "Check `software` in the manifest, and that this machine reaches a package index."
+        )
+
+
+def _uv(*arguments: str | Path) -> str | None:
+    """Runs uv, and returns the end of what it said if it failed."""
     import uv
 
     done = subprocess.run([uv.find_uv_bin(), *arguments], capture_output=True, text=True)
     if done.returncode:
-        raise MachineError(
-            f"the environment for trials could not be installed:\n{done.stderr.strip()[-2000:]}\n"
-            "Check `software` in the manifest, and that this machine reaches a package index."
-        )
+        return done.stderr.strip()[-2000:] or f"uv ended with status {done.returncode}"
+    return None
