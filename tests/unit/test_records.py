@@ -19,6 +19,7 @@ from tfjobs.results.summary import LaunchSummary
 from tfjobs.results.trial import Trial
 
 RELEASED = ROOT / "tests/fixtures/results-format-1/results"
+NO_NEEDS = {"given": None, "inputs": (), "handed": (), "blocked": None}
 ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.just("\udc80"), max_size=4)
 
 
@@ -26,7 +27,7 @@ ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.just("\udc80"), max
     ("pattern", "kind", "added_since"),
     [
         ("trials/*/*/*/outcome.json", Outcome, {"training": None}),
-        ("trials/*/*/trial.json", Trial, {"score": "auto", "search": None, "aim": None}),
+        ("trials/*/*/trial.json", Trial, {"score": "auto", "search": None, "aim": None} | NO_NEEDS),
         ("launches/*.json", LaunchSummary, {}),
         ("bases/*.json", Provenance, dict.fromkeys(["metrics", "data_at", "args", "config"])),
         ("tfjobs.json", FolderMetadata, {}),
