@@ -80,7 +80,8 @@ def back_ends_named_in(path):
 
 def test_no_back_end_is_named_outside_executors_and_its_manifest_block():
     block = ("__init__", "explain", "load", "model")
-    allowed = {f"tfjobs/manifest/{module}.py": {"slurm"} for module in block}
+    allowed = {f"tfjobs/manifest/{module}.py": {"slurm", "kubernetes"} for module in block}
+    allowed["tfjobs/manifest/kubernetes.py"] = {"kubernetes"}
     allowed["tfjobs/manifest/slurm.py"] = {"slurm", "sbatch"}
     named = {
         str(path.relative_to(package.parent)): found

@@ -116,6 +116,15 @@ class Finding:
     text: str
 
 
+@dataclass(frozen=True)
+class Leftover:
+    """Something that a back end keeps outside the results folder, with its size in bytes."""
+
+    what: str
+    size: int
+    remove: Callable[[], None]
+
+
 class Executor(ABC):
     """Runs the attempts of one results folder. It never schedules, retries or judges them.
 
@@ -239,6 +248,10 @@ class Executor(ABC):
 
     def examine(self, *, is_default: bool) -> Iterable[Finding]:
         """Returns its lines of `tfjobs doctor`. `is_default` says whether `auto` chooses it."""
+        return ()
+
+    def leftovers(self) -> Iterable[Leftover]:
+        """Returns what `tfjobs clean` may remove. Raises MachineError if it cannot look."""
         return ()
 
     def cron_variables(self) -> dict[str, str]:

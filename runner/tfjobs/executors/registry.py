@@ -23,6 +23,7 @@ EXPORT_HELP = "Save Docker's images for a cluster."
 _PREFERRED, _FALLBACK = "docker", "process"
 _BACK_ENDS = {
     "docker": "tfjobs.executors.docker.executor:DockerExecutor",
+    "kubernetes": "tfjobs.executors.kubernetes.executor:KubernetesExecutor",
     "process": "tfjobs.executors.process:ProcessExecutor",
     "slurm": "tfjobs.executors.slurm.executor:SlurmExecutor",
 }

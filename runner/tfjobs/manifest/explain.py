@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from . import model
 from .data import DATA_TAGS
+from .kubernetes import Kubernetes
 from .search import UNION_TAGS
 from .slurm import Slurm
 from .text import Place
@@ -80,11 +81,12 @@ def _unknown_key(place: Place) -> str:
         "`software`": model.Software,
         "a job or in `defaults`": model.JobKeys,
         "the `slurm` block": Slurm,
+        "the `kubernetes` block": Kubernetes,
     }
     for section, keys in sections.items():
         if key in _keys_of(keys):
             return f"belongs in {section}; move it there"
-    if key == "slurm":
+    if key in ("slurm", "kubernetes"):
         return "belongs at the top of the manifest; move it there"
     wanted = _SYNONYMS.get(key.lower(), key.lower())
     if near := difflib.get_close_matches(wanted, known, n=1):

@@ -15,6 +15,7 @@ from tfjobs_worker.protocol import plain_name
 from ..core.errors import UsageError
 from .data import overlaps
 from .explain import explain
+from .kubernetes import Kubernetes
 from .model import Job, JobKeys, ManifestKeys, Software
 from .releases import tensorflow_for
 from .requirements import TENSORFLOW_NAMES, parse_requirement
@@ -38,6 +39,7 @@ class Manifest:
     indices: dict[str, int]
     slurm: Slurm = field(default_factory=Slurm)
     warnings: dict[str, list[str]] = field(default_factory=dict)  # The keys are job names.
+    kubernetes: Kubernetes = field(default_factory=Kubernetes)
 
     @property
     def root(self) -> Path:
@@ -108,6 +110,7 @@ def check_document(document: Document) -> Manifest:
         whole = ManifestKeys.model_validate(content, context=path.parent)
         name, software, defaults, slurm = whole.name, whole.software, whole.defaults, whole.slurm
         listed: list[JobKeys | None] = list(whole.jobs)
+        kubernetes = whole.kubernetes
     except ValidationError as error:
         for place, problem in explain(error):
             document.report(place, problem)
@@ -118,6 +121,8 @@ def check_document(document: Document) -> Manifest:
         if shared[0] is None or shared[1] is None or not isinstance(content.get("jobs"), list):
             return Manifest(path, path.stem, [], document, {})
         name, software, defaults, slurm = None, shared[0], shared[1], Slurm()
+        block = _validated_or_none(Kubernetes, content.get("kubernetes", {}), path)
+        kubernetes = block or Kubernetes()
         listed = [_validated_or_none(JobKeys, keys, path) for keys in content["jobs"]]
 
     jobs, indices, warnings = [], {}, {}
@@ -134,7 +139,7 @@ def check_document(document: Document) -> Manifest:
             jobs.append(job)
             warnings[job.name] = list(_overridden_params(defaults, keys))
             indices[job.name] = index
-    return Manifest(path, name or path.stem, jobs, document, indices, slurm, warnings)
+    return Manifest(path, name or path.stem, jobs, document, indices, slurm, warnings, kubernetes)
 
 
 def _validated_or_none(model: type[M], content: Any, path: Path) -> M | None:

@@ -21,6 +21,7 @@ from ..core.goals import ScoreChoice, goal_of
 from ..core.units import GIB, MIB, parse_duration, parse_size
 from .data import DataAt, DataEntry
 from .fields import CHOICES, WHOLE, Finite, Strict, ValueName, matching
+from .kubernetes import Kubernetes
 from .metrics import MetricSources
 from .paths import check_config, check_output, check_run
 from .requirements import older_tensorflow_advice, read_requirements
@@ -290,6 +291,8 @@ class ManifestKeys(Strict):
     software: Software = Software()
     slurm: Slurm = Slurm()
     """Settings for --executor slurm."""
+    kubernetes: Kubernetes = Kubernetes()
+    """Settings for --executor kubernetes."""
     defaults: JobKeys = JobKeys()
     jobs: Annotated[list[JobKeys], Field(min_length=1)]
 

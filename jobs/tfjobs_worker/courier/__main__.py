@@ -1,0 +1,31 @@
+"""The three programs of an attempt whose files are carried. They share the folder `ROOT`.
+
+`receive FOLDER` runs first, on the objects in that folder of the store. Then `run ATTEMPT` and
+`send FOLDER` run side by side.
+"""
+
+import os
+import sys
+
+from ..protocol import keep_pandas_out
+from ..protocol.bucket import Bucket
+from ..protocol.shipments import ROOT, STORE_VARIABLE, Keys
+from .depot import Depot
+
+if __name__ == "__main__":
+    command, argument = sys.argv[1:]
+    depot = Depot(ROOT)
+    if command == "run":
+        depot.hold_the_lock()
+        os.execv(sys.executable, [sys.executable, "-m", "tfjobs_worker", "run", argument])
+    keep_pandas_out()
+    from .receiving import receive
+    from .sending import send
+
+    try:
+        work = receive if command == "receive" else send
+        work(Bucket(os.environ[STORE_VARIABLE]), Keys(argument), depot)
+    except OSError as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)

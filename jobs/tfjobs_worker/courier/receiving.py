@@ -1,0 +1,72 @@
+"""Setting up an attempt's folders from its order."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..protocol import AttemptFiles, Request, read_record, write_record
+from ..protocol.archives import names_within
+from ..protocol.bucket import Bucket
+from ..protocol.shipments import ORDER_FILE, OVERLAY_FOLDER, RUN_FOLDER, Keys, Order
+from .depot import Depot
+from .patience import patiently
+
+_PATIENCE_S = 120.0
+
+
+@dataclass(frozen=True)
+class Received:
+    """What was there before the trial began, which need not be sent back."""
+
+    attempt: str
+    files: dict[str, str]
+    checkpoints: dict[str, str]
+
+
+def stamp(path: Path) -> str:
+    """Returns text that a write changes. Files arrive with old times, so no write keeps those."""
+    status = path.lstat()
+    if stat.S_ISDIR(status.st_mode):
+        return "folder"
+    return f"{status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns}"
+
+
+def checkpoints_in(folder: Path) -> dict[str, str]:
+    """Returns a stamp for each finished checkpoint. One being written has a word as its name."""
+    finished = sorted(folder.glob("[0-9]*"))
+    return {
+        each.name: " ".join(f"{name} {stamp(each / name)}" for name in names_within(each))
+        for each in finished
+    }
+
+
+def receive(bucket: Bucket, keys: Keys, depot: Depot) -> None:
+    def download(key: str, folder: Path) -> None:
+        patiently(lambda: bucket.download(key, folder), _PATIENCE_S)
+
+    if depot.received.exists():  # A node that restarts runs this again.
+        return
+    download(keys.order, depot.order)
+    order = read_record(depot.order / ORDER_FILE, Order)
+    files = AttemptFiles(Path(order.attempt))
+    run = files.folder.parent
+    shutil.rmtree(run, ignore_errors=True)
+    run.parent.mkdir(parents=True, exist_ok=True)
+    (depot.order / RUN_FOLDER).rename(run)
+    work_dir = Path(read_record(files.request, Request).work_dir)
+    download(order.code, work_dir)
+    shutil.copytree(depot.order / OVERLAY_FOLDER, work_dir, dirs_exist_ok=True)
+    for name, target in sorted(order.links.items()):
+        if not any(str(parent) in order.links for parent in Path(name).parents):
+            link = Path(os.path.normpath(work_dir / name))
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)
+    for index, key in enumerate(order.inputs):
+        download(key, depot.inputs / str(index))
+    placed = {name: stamp(run / "files" / name) for name in names_within(run / "files")}
+    received = Received(order.attempt, placed, checkpoints_in(run / "checkpoints"))
+    write_record(depot.received, received)

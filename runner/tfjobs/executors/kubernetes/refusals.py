@@ -1,0 +1,74 @@
+"""What `plan` refuses: keys that a pod cannot honour, and Jobs that the cluster would not take."""
+
+import uuid
+from pathlib import Path
+
+from tfjobs_worker.protocol.shipments import ROOT, Keys
+
+from ...core.units import GIB
+from ...manifest import Job, Manifest
+from ...manifest.paths import on_host
+from ...planning.capacity import Size
+from ..base import Refusal
+from ..container import refusals_in_a_container
+from .api import ApiError, Json, Kind
+from .connection import Connection
+from .pods import Image, PodPlan, job_of
+from .volumes import Claims
+
+
+def in_the_manifest(job: Job, manifest: Manifest, claims: Claims) -> list[Refusal]:
+    found = refusals_in_a_container(job)
+    if 0 < job.resources.gpus < 1:
+        found.append((("resources", "gpus"), "Kubernetes hands out only whole cards; ask for 1"))
+    if job.isolation == "fork":
+        found.append((("isolation",), 'on Kubernetes each attempt is a pod; use "container"'))
+    if not job.network:
+        found.append((("network",), "a pod needs its network to reach the store; remove this key"))
+    for written in job.outputs:
+        if not claims.holding(on_host(manifest.root, written)):
+            problem = (
+                f"pods cannot write to {written!r} on this machine; name a volume claim for it in "
+                "`kubernetes.claims`, or write to the working folder, which comes back"
+            )
+            found.append((("outputs",), problem))
+    if job.name == manifest.jobs[0].name:
+        found += _unused_claims(manifest)
+    return found
+
+
+def _unused_claims(manifest: Manifest) -> list[Refusal]:
+    """A misspelt path would have the data on this machine uploaded in place of the claim's."""
+    used: list[Path] = [
+        on_host(manifest.root, written)
+        for job in manifest.jobs
+        for written in (*job.data, *job.outputs)
+    ]
+    return [
+        (("kubernetes", "claims", written), "is no path in `data` or `outputs`, nor above one")
+        for written in manifest.kubernetes.claims
+        if not any(path.is_relative_to(on_host(manifest.root, written)) for path in used)
+    ]
+
+
+def by_the_cluster(job: Job, connection: Connection, changes: Json) -> list[Refusal]:
+    """Has the cluster check a Job like those that will come, without making it."""
+    size = Size(job.resources.cpus or 1, job.resources.memory or 2 * GIB, job.resources.gpus)
+    name, image = f"tfjobs-{uuid.uuid4().hex[:20]}", Image("tfjobs", "amd64")
+    plan = PodPlan(name, "plan", job.name, image, size, "", Keys(""), "", ROOT, env=job.env)
+
+    def ask() -> list[Refusal]:
+        try:
+            connection.api.create(Kind.JOBS, job_of(plan, changes), dry_run=True)
+        except ApiError as error:
+            if error.status in (400, 422) and changes:
+                words = str(error).replace(f' "{name}"', "")
+                return [(("kubernetes", "pod"), f"the cluster refuses it: {words}")]
+            # A site's policy may turn on the image, which is not built yet. A quota is waited for.
+            if error.is_about_rights or (error.may_pass and not error.is_about_a_quota):
+                raise
+            if error.status == 404:  # There is no such namespace.
+                raise
+        return []
+
+    return connection.patiently(ask)
