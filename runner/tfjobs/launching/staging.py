@@ -18,6 +18,7 @@ from ..manifest.paths import on_host
 from ..planning.actions import CreateRun, StartAttempt
 from ..planning.capacity import Capacity, Size
 from ..planning.packing import gpu_memory_cap_mib
+from ..results.code import CodeStore, JobAccess, LaunchedCode
 from ..results.folder import ResultsFolder
 from ..results.provenance import write_provenance
 from ..results.records import Attempt, Execution, execution_folder
@@ -49,11 +50,18 @@ class Stager:
         self._deadline, self._sequence = deadline, itertools.count()
 
     def set_up(self) -> None:
-        """Stores each job's provenance, and creates its `outputs` folders."""
+        """Stores the code and each job's provenance, and creates its `outputs` folders."""
+        self._keep_code()
         for planned in self.batch.jobs.values():
             write_provenance(self.results, planned.provenance)
             for written in planned.job.outputs:
                 on_host(self.batch.manifest.root, written).mkdir(exist_ok=True)
+
+    def _keep_code(self) -> None:
+        store, layout = CodeStore(self.results), self.batch.layout
+        jobs = {n: JobAccess(p.job.outputs, p.job.network) for n, p in self.batch.jobs.items()}
+        tree = store.add_tree(self.results.snapshot)
+        store.record(self._launch_id, LaunchedCode(tree, layout.folders, layout.renamed, jobs))
 
     def prepare(self, job: str, say: Say) -> None:
         """Has the executor build what the job's trials run in, unless it has done so."""
@@ -143,7 +151,7 @@ class Stager:
             id=start.attempt,
             request=request,
             runtime=runtime,
-            env=_trial_environment(job, size.cpus),
+            env=trial_environment(job, size.cpus),
             network=job.network,
             snapshot=self.results.snapshot,
             rewritten=handover.files,
@@ -175,7 +183,7 @@ def _with_checkpoints(request: Request, job: Job, start: StartAttempt, folder: s
     )
 
 
-def _trial_environment(job: Job, cpus: float) -> dict[str, str]:
+def trial_environment(job: Job, cpus: float) -> dict[str, str]:
     threads = math.ceil(cpus)
     pools = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     return {
