@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 import click
 
 from ..executors import registry
+from . import completion
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 
 manifest_argument = click.argument("manifest", type=PATH, default="manifest.json")
 results_argument = click.argument("target", type=PATH, required=False, metavar="[MANIFEST|RESULTS]")
+trial_argument = click.argument("trial", shell_complete=completion.trials)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 out_option = click.option(
     "--out", type=PATH, metavar="DIR", help="The results folder.  [default: tfjobs-results/NAME]"
@@ -24,7 +26,11 @@ executor_option = click.option(
     help=registry.AUTO_HELP,
 )
 only_option = click.option(
-    "--only", multiple=True, metavar="JOB", help="Use only this job. May be repeated."
+    "--only",
+    multiple=True,
+    metavar="JOB",
+    help="Use only this job. May be repeated.",
+    shell_complete=completion.jobs,
 )
 metric_option = click.option(
     "--metric", metavar="NAME", help="The metric to rank by.  [default: a test score, if any]"

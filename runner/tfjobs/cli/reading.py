@@ -4,22 +4,23 @@ from pathlib import Path
 
 import click
 
-from .common import json_option, out_option, results_argument
+from .common import json_option, out_option, results_argument, trial_argument
 
 
 @click.command()
 @results_argument
 @out_option
 @json_option
-def status(target: Path | None, out: Path | None, as_json: bool) -> None:
+@click.option("--watch", "-w", is_flag=True, help="Keep showing it until nothing runs.")
+def status(target: Path | None, out: Path | None, as_json: bool, watch: bool) -> None:
     """Show what is done, running and failed."""
     from ..commands.status import run
 
-    run(target, out, as_json)
+    run(target, out, as_json, watch)
 
 
 @click.command()
-@click.argument("trial")
+@trial_argument
 @results_argument
 @out_option
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the trial ends.")

@@ -3,21 +3,30 @@
 from pathlib import Path
 
 from ..analysis.summary import counts_of, counts_text, failure_lines, failures_of
-from ..launching.progress import position, position_cells
+from ..analysis.text import label
+from ..core.errors import UsageError
+from ..launching.live.lines import metrics_line, position_cells
+from ..launching.live.standings import Standings
 from ..launching.reading import owner_of, read_rows
 from ..results.owner import locate_results
 from ..results.serialization import to_plain
 from ..results.states import TrialStatus
 from .output import echo, say, to_json
+from .watch import watch
 
 
-def run(target: Path | None, out: Path | None, as_json: bool) -> None:
+def run(target: Path | None, out: Path | None, as_json: bool, watching: bool = False) -> None:
+    if as_json and watching:
+        raise UsageError("--json prints one document, so it does not go with --watch.")
     results = locate_results(target, out)
-    rows, launching = read_rows(results)[0], results.is_locked()
+    rows = watch(results) if watching else read_rows(results)[0]
+    launching = results.is_locked()
     running = [row.execution for row in rows if row.execution and row.status == TrialStatus.RUNNING]
     counts, failures = counts_of(rows), failures_of(results, rows)
+    standings = Standings(rows if running else ())
+    positions = [standings.position(e, owner_of(results, e)) for e in running]
     if as_json:
-        places = {e.trial.id: to_plain(position(e, owner_of(results, e))) for e in running}
+        places = {e.trial.id: to_plain(now) for e, now in zip(running, positions, strict=True)}
         trials = [
             {"trial_id": r.trial.id, "job": r.trial.job, "repeat": r.trial.repeat}
             | {"values": r.trial.values, "status": r.status, **places.get(r.trial.id, {})}
@@ -27,8 +36,9 @@ def run(target: Path | None, out: Path | None, as_json: bool) -> None:
         echo(to_json(state | {"trials": trials, "failures": list(map(to_plain, failures))}))
         return
     say(counts_text(counts))
-    for execution in running:
-        cells = position_cells(execution, owner_of(results, execution))
+    for execution, now in zip(running, positions, strict=True):
+        epoch, memory, limit, *times = position_cells(execution, now)
+        cells = [label(execution.trial), epoch, f"{memory} {limit}", *times, metrics_line(now, 100)]
         say(f"running: {'  '.join(filter(None, cells))}")
     if queued := [row.execution for row in rows if row.execution and row.is_queued]:
         queue = owner_of(results, queued[0]).capabilities.queue_name

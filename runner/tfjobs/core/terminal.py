@@ -1,6 +1,13 @@
-"""Making users' text safe to print."""
+"""Telling a terminal from a pipe, and making users' text safe to print."""
 
+import os
 import re
+from typing import IO
+
+
+def can_draw_on(stream: IO[str] | None) -> bool:
+    is_dumb = os.environ.get("TERM") in ("dumb", "unknown")
+    return bool(stream and not stream.closed and stream.isatty() and not is_dumb)
 
 
 def printable(text: str) -> str:

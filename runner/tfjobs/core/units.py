@@ -1,5 +1,6 @@
 """Parsing and formatting sizes, durations and counts."""
 
+import math
 import re
 
 MIB = 1024**2
@@ -35,18 +36,32 @@ def parse_duration(text: object) -> float:
 
 
 def format_size(size: float) -> str:
-    if size >= GIB:
-        return f"{size / GIB:.1f} GiB"
-    return f"{size / MIB:.0f} MiB" if size >= MIB else f"{size / 1024:.0f} KiB"
+    """Returns the size in the largest unit that leaves a number of at least 1."""
+    if 0 < size < 1024:
+        return counted(math.ceil(size), "byte")
+    for unit, name, digits in ((1024, "KiB", 0), (MIB, "MiB", 0), (GIB, "GiB", 1)):
+        if round(size / unit, digits) < 1024:
+            return f"{size / unit:.{digits}f} {name}"
+    return f"{size / GIB / 1024:,.1f} TiB"
 
 
 def format_duration(seconds: float) -> str:
-    if seconds < 10:
+    if seconds < 9.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 48 * 60:
+        return f"{minutes // 1440:,}d{minutes % 1440 // 60:02d}h"
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02d}m"
     return f"{minutes}m{rest:02d}s" if minutes else f"{rest}s"
+
+
+def format_estimate(seconds: float) -> str:
+    """Returns a duration that is a guess, with no more digits than a guess deserves."""
+    if seconds < 59.5:
+        return f"{max(round(seconds), 1)}s"
+    minutes = round(seconds / 60)
+    return f"{minutes}m" if minutes < 60 else format_duration(minutes * 60)
 
 
 def counted(number: int, noun: str) -> str:

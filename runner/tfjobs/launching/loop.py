@@ -13,6 +13,7 @@ from ..planning.plan import Plan
 from ..planning.scheduler import Scheduler
 from ..results.provenance import write_provenance
 from ..results.records import Execution, write_plan
+from ..results.rows import current_rows
 from ..results.space import is_full
 from .attempts import OpenAttempts
 from .data_watch import DataWatch, change_note, changed_paths, fingerprints
@@ -79,7 +80,7 @@ class Loop:
             f"{counted(total, 'trial')} to run, {done:,} done already"
             + (f"; {adopted} still running from an earlier launch" if adopted else "")
         )
-        self._progress.begin(total)
+        self._progress.begin(total, lambda: current_rows(plan.trials, self._executions))
 
     def _wait_for_attempts(self) -> None:
         self._progress.show(self._attempts.running, self._executor)

@@ -22,11 +22,11 @@ def read_rows(results: ResultsFolder) -> tuple[list[Row], Executions]:
     for execution in every_execution(executions):
         attempt = execution.open_attempt
         if attempt and attempt.request.executor in names():  # A later release may have others.
-            _bring_up_to_date(execution, executor(attempt.request.executor))
+            bring_up_to_date(execution, executor(attempt.request.executor))
     return current_rows(read_plan(results), executions), executions
 
 
-def _bring_up_to_date(execution: Execution, executor: Executor) -> None:
+def bring_up_to_date(execution: Execution, executor: Executor) -> None:
     attempt, attempt_id = execution.attempts[-1], last_attempt_id(execution)
     phase, records = executor.phase(attempt_id), executor.records(attempt_id)
     attempt.is_queued = phase == Phase.QUEUED

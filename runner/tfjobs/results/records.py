@@ -186,12 +186,17 @@ def read_executions(results: ResultsFolder) -> dict[str, list[Execution]]:
     planned = {trial.id: trial for trial in read_plan(results)}
     found: dict[str, list[Execution]] = {}
     for trial_id in sorted(os.listdir(results.trials)) if results.trials.is_dir() else ():
-        for number in _numbered(_names_in(results.trials / trial_id), "run-"):
-            placeholder = planned.get(trial_id) or Trial(trial_id, "", 0, 0, {}, "")
-            execution = Execution(number, execution_folder(results, trial_id, number), placeholder)
-            if _read_execution(execution):
-                found.setdefault(trial_id, []).append(execution)
+        trial = planned.get(trial_id) or Trial(trial_id, "", 0, 0, {}, "")
+        if executions := executions_of(results, trial):
+            found[trial_id] = executions
     return found
+
+
+def executions_of(results: ResultsFolder, trial: Trial) -> list[Execution]:
+    """Returns one trial's executions. `trial` stands in for the record of any that is damaged."""
+    numbers = _numbered(_names_in(results.trials / trial.id), "run-")
+    every = (Execution(n, execution_folder(results, trial.id, n), trial) for n in numbers)
+    return list(filter(_read_execution, every))
 
 
 def _read_execution(execution: Execution) -> bool:

@@ -1,0 +1,94 @@
+"""Keeping a results folder's rows current from outside its launch, by reading only what changed."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from tfjobs_worker.protocol import AttemptFiles
+
+from ...executors import executor_for, names
+from ...executors.base import Executor, Phase
+from ...results.folder import ResultsFolder
+from ...results.records import Execution, executions_of, read_plan
+from ...results.rows import Row, current_rows
+from ...results.trial import Trial
+from ..history import last_attempt_id
+from ..reading import bring_up_to_date
+
+_Mark = tuple[object, ...]
+
+
+class Follower:
+    def __init__(self, results: ResultsFolder) -> None:
+        self._results = results
+        self._executor = cache(lambda name: executor_for(name, results))
+        self._plan_mark: _Mark | None = None
+        self._trials: list[Trial] = []
+        self._rows: dict[str, Row] = {}
+        self._marks: dict[str, _Mark] = {}
+
+    def executor_of(self, execution: Execution) -> Executor:
+        return self._executor(execution.attempts[-1].request.executor)
+
+    def rows(self) -> list[Row]:
+        """Returns the rows as they are now. One that has not changed is the same object."""
+        if (mark := _mark_of(self._results.plan)) != self._plan_mark:
+            self._plan_mark, self._trials = mark, read_plan(self._results)
+        begun = set(_names_in(self._results.trials))
+        self._rows = {trial.id: self._row(trial, trial.id in begun) for trial in self._trials}
+        return list(self._rows.values())
+
+    def _row(self, trial: Trial, has_begun: bool) -> Row:
+        known = self._rows.get(trial.id)
+        if known and known.trial is not trial and known.trial != trial:
+            known = None
+        if not has_begun:
+            return known or Row(trial, None)
+        if known and known.status.is_done and self._is_settled(known):
+            return known
+        # The mark is taken first, so that a change during the reading shows at the next look.
+        mark = self._mark_of_trial(trial.id)
+        if known and mark == self._marks[trial.id] and not self._has_moved_on(known):
+            return known
+        self._marks[trial.id] = mark
+        executions = executions_of(self._results, trial)
+        for execution in filter(self._can_ask, executions):
+            bring_up_to_date(execution, self.executor_of(execution))
+        return current_rows([trial], {trial.id: executions})[0]
+
+    def _is_settled(self, row: Row) -> bool:
+        return self._marks.get(row.trial.id, (False,))[-1] is True
+
+    def _can_ask(self, execution: Execution) -> bool:
+        attempt = execution.open_attempt
+        return attempt is not None and attempt.request.executor in names()
+
+    def _has_moved_on(self, row: Row) -> bool:
+        """Returns whether an open attempt has left the queue or ended, as its executor sees it."""
+        if row.execution is None or not self._can_ask(row.execution):
+            return False
+        phase = self.executor_of(row.execution).phase(last_attempt_id(row.execution))
+        return phase != (Phase.QUEUED if row.is_queued else Phase.RUNNING)
+
+    def _mark_of_trial(self, trial_id: str) -> _Mark:
+        """Returns its last attempt, and whether that has a request and an outcome."""
+        folder = self._results.trials / trial_id
+        for prefix in ("run-", "attempt-"):
+            numbered = (name for name in _names_in(folder) if name.startswith(prefix))
+            folder /= max(numbered, key=lambda name: (len(name), name), default=prefix)
+        files = AttemptFiles(folder)
+        return folder, files.request.exists(), files.outcome.exists()
+
+
+def _names_in(folder: Path) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(folder)
+    return []
+
+
+def _mark_of(path: Path) -> _Mark:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return ()

@@ -1,0 +1,92 @@
+"""The live view as lines of plain text that fit a width."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from ...analysis.text import label
+from ...core.terminal import printable
+from ...core.units import MIB, format_duration, format_estimate, format_size
+from ...results.records import Execution
+from .standings import Leader, Position, Tally
+
+_SHORTEST_LABEL = 24
+_LONGEST_NAME = 28
+_MOST_METRICS = 6
+
+
+def fitted(text: str, width: int) -> str:
+    """Returns the text as one printable line that takes at most that many columns."""
+    line = printable(text).replace("\n", " ").replace("\t", " ")
+    return (
+        line if cell_len(line) <= width else set_cell_size(line, max(width - 3, 0)) + "..."[:width]
+    )
+
+
+def _as_many_as_fit(parts: Sequence[str], between: str, width: int) -> str:
+    kept = [part for part in parts if part]
+    while len(kept) > 1 and cell_len(between.join(kept)) > width:
+        kept.pop()
+    return fitted(between.join(kept), width)
+
+
+def heading(tally: Tally, running: int, left_s: float | None, width: int) -> str:
+    parts = [
+        f"{tally.done:,}/{tally.total:,} done",
+        f"{tally.failed:,} failed" if tally.failed else "",
+        "" if left_s is None else f"about {format_estimate(left_s)} left",
+        f"{running:,} running",
+        f"{tally.queued:,} queued" if tally.queued else "",
+    ]
+    return _as_many_as_fit(parts, ", ", width)
+
+
+def leader_line(leader: Leader, width: int) -> str:
+    return fitted(
+        f"best so far: {_metric(leader.metric, leader.score)}, {label(leader.trial)}", width
+    )
+
+
+def _metric(name: str, value: float) -> str:
+    return f"{fitted(name, _LONGEST_NAME)}={value:.4g}"
+
+
+def metrics_line(position: Position, width: int) -> str:
+    """Returns the latest metrics, the main one first and with its best value."""
+    parts = [_metric(*pair) for pair in list(position.metrics.items())[:_MOST_METRICS]]
+    if position.best is not None:
+        parts.insert(1, f"(best {position.best:.4g})")
+    return _as_many_as_fit(parts, " ", width)
+
+
+def position_cells(execution: Execution, position: Position) -> list[str]:
+    """Returns the epoch, the memory, its limit, the time so far and the time left."""
+    return [
+        "" if position.epoch is None else f"epoch {position.epoch + 1}/{position.epochs or '?'}",
+        format_size((position.memory_mib or 0) * MIB),
+        f"of {format_size(execution.attempts[-1].request.memory_limit)}",
+        format_duration(position.elapsed_s),
+        "" if position.left_s is None else f"{format_estimate(position.left_s)} left",
+    ]
+
+
+def trial_lines(running: Sequence[tuple[Execution, Position]], width: int) -> list[tuple[str, str]]:
+    """Returns two lines for each trial, in columns. A narrow view does without the least useful."""
+    rows = [position_cells(*pair) for pair in running]
+    widths = {
+        i: most
+        for i, column in enumerate(zip(*rows, strict=True))
+        if (most := max(map(len, column)))
+    }
+    for least_useful in (2, 3, 1, 4):
+        if width - sum(size + 2 for size in widths.values()) < _SHORTEST_LABEL:
+            widths.pop(least_useful, None)
+    room = max(width - sum(size + 2 for size in widths.values()), 1)
+    labels = [fitted(label(execution.trial), room) for execution, _ in running]
+    longest = max(map(cell_len, labels), default=0)
+    lines = []
+    for name, cells, (_, position) in zip(labels, rows, running, strict=True):
+        columns = "".join(cells[i].rjust(size + (1 if i == 2 else 2)) for i, size in widths.items())
+        first = fitted((set_cell_size(name, longest) + columns).rstrip(), width)
+        lines.append((first, f"  {metrics_line(position, max(width - 2, 0))}".rstrip()))
+    return lines
