@@ -24,7 +24,7 @@ _worker_main = sys.modules["__main__"]  # held, so that replacing it does not te
 
 def run_entry(request: Request, values: Values) -> Any:
     script = Path(request.work_dir, request.target) if request.target.endswith(".py") else None
-    _import_from_the_working_folder(request)
+    set_import_path(request)
     loop_rewriting.install(request.work_dir)
     sys.path.insert(0, str(script.parent) if script else request.work_dir)
     if script and _imports_from_the_top(script, Path(request.work_dir)):
@@ -37,7 +37,7 @@ def run_entry(request: Request, values: Values) -> Any:
     return _call(getattr(module, request.function), values)
 
 
-def _import_from_the_working_folder(request: Request) -> None:
+def set_import_path(request: Request) -> None:
     """Puts the trial's copy of the project ahead of the user's own, for child processes too."""
     root = request.project_root
     given = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,25 +26,33 @@ from . import failures, flags, hooks, writes
 from .entry import run_entry
 from .values import Values
 
+Examine = Callable[[BaseException], None]
 
-def run_trial(files: AttemptFiles, request: Request, gauges: Gauges, witness: Witness) -> NoReturn:
+
+def run_trial(
+    files: AttemptFiles,
+    request: Request,
+    gauges: Gauges,
+    witness: Witness,
+    examine: Examine = lambda _: None,
+) -> NoReturn:
+    """`examine` gets the exception that fails the trial, while the script's variables are alive."""
     code = 1
     try:
-        code = _run(files, request, gauges, witness)
+        code = _run(files, request, gauges, witness, examine)
     except BaseException as error:  # This is the worker's own fault, or a full disk.
         failures.print_traceback(error)
     finally:
         leave(code)
 
 
-def _run(files: AttemptFiles, request: Request, gauges: Gauges, witness: Witness) -> int:
-    os.chdir(request.work_dir)
+def _run(
+    files: AttemptFiles, request: Request, gauges: Gauges, witness: Witness, examine: Examine
+) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     recorder = Recorder(files, request, gauges, is_main=True)
     recorder.fact(allocator=loaded_allocator())
-    setup.seed_generators(request.seed)
-    setup.seed_forked_children(request.seed)
-    session, values, arrivals = _install(files, request, recorder)
+    session, values, arrivals = set_up(files, request, recorder)
     probe.install(files, request, recorder)
     try:
         returned = run_entry(request, values)
@@ -55,7 +63,7 @@ def _run(files: AttemptFiles, request: Request, gauges: Gauges, witness: Witness
             return failures.exit_code(error)
         failure = _failure(error, values, arrivals)
         if failure is not None:
-            return _report(session, witness, failure)
+            return _report(session, witness, failure, examine)
     else:
         if not recorder.in_main_process:
             return 0
@@ -91,7 +99,7 @@ def _failure(error: BaseException, values: Values, arrivals: Arrivals) -> BaseEx
     return None
 
 
-def _report(session: Session, witness: Witness, error: BaseException) -> int:
+def _report(session: Session, witness: Witness, error: BaseException, examine: Examine) -> int:
     failures.print_traceback(error)
     ending = failures.classify(error, on_gpu=bool(session.request.gpus))
     if ending in (ScriptEnding.OUT_OF_MEMORY, ScriptEnding.GPU_OUT_OF_MEMORY):
@@ -100,8 +108,19 @@ def _report(session: Session, witness: Witness, error: BaseException) -> int:
     line = hide(failures.last_line(error), secrets)
     paths = [hide(path, secrets) for path in failures.missing_paths(error)]
     session.recorder.end(events.End(ending, line, paths))
+    examine(error)
     finish_user_code(Path(session.request.work_dir), wait_for_threads=False)
     return failures.exit_code(error) or 1
+
+
+def set_up(
+    files: AttemptFiles, request: Request, recorder: Recorder
+) -> tuple[Session, Values, Arrivals]:
+    """Gives the trial's main process its working folder, its seed and the hooks for its values."""
+    os.chdir(request.work_dir)
+    setup.seed_generators(request.seed)
+    setup.seed_forked_children(request.seed)
+    return _install(files, request, recorder)
 
 
 def _install(

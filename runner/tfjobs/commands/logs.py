@@ -5,28 +5,19 @@ import time
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..launching.reading import read_log, read_rows
+from ..launching.reading import read_log
 from ..results.folder import ResultsFolder
-from ..results.owner import locate_results
 from ..results.records import Execution
 from . import streams
 from .output import echo
+from .trial_choice import choose_trial
 
 
 def run(trial: str, target: Path | None, out: Path | None, follow: bool) -> None:
-    if target and Path(trial).exists() and not target.exists():  # The two arguments were swapped.
-        trial, target = str(target), Path(trial)
-    results = locate_results(target, out)
-    rows = read_rows(results)[0]
-    found = [r for r in rows if r.trial.id == trial] or [r for r in rows if trial in r.trial.id]
-    if len(found) != 1:
-        examples = ", ".join(row.trial.id for row in (found or rows)[:5])
-        raise UsageError(
-            f"{len(found) or 'no'} trials match {trial!r}. Name one, such as {examples}"
-        )
-    execution = found[0].execution
+    results, row, _ = choose_trial(trial, target, out, or_past=False)
+    execution = row.execution
     if execution is None:
-        raise UsageError(f"{found[0].trial.id} has not started, so it has no log yet.")
+        raise UsageError(f"{row.trial.id} has not started, so it has no log yet.")
     number = 1
     while execution.attempt_files(number).folder.exists():
         if number > 1:

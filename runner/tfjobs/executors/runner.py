@@ -31,6 +31,8 @@ class Task:
     forked: bool = False
     subcommand: str = "run"
     link_mounts: Mapping[Path, Path] = field(default_factory=dict)  # As in `AttemptSpec`.
+    # For `debug`: a path that the trial writes to, and the folder that a container shows there.
+    stand_ins: Mapping[Path, Path] = field(default_factory=dict)
 
     @property
     def variables(self) -> dict[str, str]:

@@ -18,6 +18,12 @@ def record_owner(results: ResultsFolder, manifest: Path) -> None:
     results.update_metadata(manifest=owner)
 
 
+def manifest_of(results: ResultsFolder) -> Path | None:
+    """Returns where the folder's manifest was last seen. One that was given inline is no file."""
+    owner = _recorded_owner(results)
+    return Path(os.path.normpath(results.path / owner.path)) if owner else None
+
+
 def other_owner(results: ResultsFolder, manifest: Path) -> Path | None:
     """Returns the folder's manifest, if that still exists and is not this one."""
     owner = _recorded_owner(results)

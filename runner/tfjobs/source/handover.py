@@ -1,5 +1,6 @@
 """Turning a trial's values into changed files, and into instructions for the worker."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ class Handover(NamedTuple):
     delivery: Delivery
 
 
-def hand_over(routes: Routes, values: Mapping[str, Any]) -> Handover:
+def hand_over(routes: Routes, values: Mapping[str, Any], *, watch_reads: bool = True) -> Handover:
+    """Without `watch_reads`, the code lacks the calls that only prove that a value was read."""
     changes = Changes()
     changes.delivery.argv += [arguments.filled(argument, values) for argument in routes.args]
     changes.delivery.checks += [check for check in routes.checks if check.name in values]
@@ -39,8 +41,13 @@ def hand_over(routes: Routes, values: Mapping[str, Any]) -> Handover:
         edits = {
             e for other, its in changes.edits.items() if other.path == module.path for e in its
         }
+        edits = {edit for edit in edits if watch_reads or not _only_watches(edit)}
         code[module.path] = rewrite.edited(module.text, edits)
     return Handover(changes.files | code, changes.delivery)
+
+
+def _only_watches(edit: rewrite.Edit) -> bool:
+    return edit.wraps and bool(re.search(r"\._hook\(\W+read(_within)?\W+\(", edit.text))
 
 
 def _assign(binding: Binding, text: str, changes: Changes) -> None:

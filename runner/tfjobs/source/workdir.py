@@ -121,7 +121,7 @@ class WorkingFolders:
             (work_dir / name).unlink(missing_ok=True)
             (work_dir / name).write_bytes(content)
             shutil.copystat(self._snapshot / name, work_dir / name)
-        for name in (*rewritten, *_make_links(work_dir, links)):
+        for name in (*rewritten, *make_links(work_dir, links)):
             contents.extras[name] = _stamp(os.lstat(work_dir / name))
 
         record.touch()
@@ -143,7 +143,7 @@ class WorkingFolders:
         return _Contents(str(self._pool))
 
 
-def _make_links(work_dir: Path, links: Mapping[str, Path]) -> list[str]:
+def make_links(work_dir: Path, links: Mapping[str, Path]) -> list[str]:
     """Returns the links and the folders that it made, outermost first."""
     made = []
     for name, target in sorted(links.items()):

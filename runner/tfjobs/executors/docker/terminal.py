@@ -1,0 +1,100 @@
+"""Running a task in a container that has the caller's terminal, or else its standard streams."""
+
+import os
+import signal
+import socket
+import struct
+import termios
+import threading
+import tty
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Any
+
+from ..foreground import handling, keys_passed_to
+from .engine import ENGINE_ERRORS, Engine
+
+_FRAME = struct.Struct(">BxxxL")  # Without a terminal, each piece has its descriptor and size.
+_CHUNK = 65_536
+
+
+def run_attached(engine: Engine, request: dict[str, Any], name: str) -> None:
+    """Creates the container of a `container_request`, and returns once it has been removed."""
+    api, has_terminal = engine.api, os.isatty(0) and os.isatty(1)
+    streams = ("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr")
+    request = request | dict.fromkeys(streams, True) | {"Tty": has_terminal}
+    # The engine removes it even if this process is killed, since the worker then ends by itself.
+    request["HostConfig"] = request["HostConfig"] | {"AutoRemove": True}
+
+    def send(number: int) -> None:
+        with suppress(*ENGINE_ERRORS):  # It may have just ended.
+            api.kill(name, int(number))
+
+    def resize(_number: int = 0) -> None:
+        with suppress(*ENGINE_ERRORS):
+            columns, lines = os.get_terminal_size(1)
+            api.resize(name, height=lines, width=columns)
+
+    with ExitStack() as stack:
+        stack.callback(_remove, engine, name)
+        engine.retrying(lambda: api.create_container_from_config(request, name))
+        wanted = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        attached = engine.retrying(lambda: api.attach_socket(name, wanted))
+        # The SDK gives the socket itself under TLS, and otherwise a file that wraps it.
+        connection: socket.socket = getattr(attached, "_sock", attached)
+        connection.settimeout(None)
+        engine.retrying(lambda: api.start(name))
+        if has_terminal:
+            resize()
+            stack.enter_context(handling([signal.SIGWINCH], resize))
+            stack.enter_context(_raw_terminal())
+        else:
+            stack.enter_context(keys_passed_to(send))
+        threading.Thread(target=_copy_input, args=(connection, has_terminal), daemon=True).start()
+        _copy_output(connection.makefile("rb"), has_terminal)
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    """Leaves echoing, editing and Ctrl-C to the container's own terminal."""
+    before = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSADRAIN)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal may have been closed.
+            termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def _copy_input(connection: socket.socket, has_terminal: bool) -> None:
+    with suppress(OSError):
+        while typed := os.read(0, _CHUNK):
+            connection.sendall(typed)
+    if not has_terminal:
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)
+
+
+def _copy_output(output: Any, has_terminal: bool) -> None:
+    with suppress(ConnectionError):
+        for descriptor, piece in _whole(output) if has_terminal else _framed(output):
+            while piece:
+                piece = piece[os.write(descriptor, piece) :]
+
+
+def _whole(output: Any) -> Iterator[tuple[int, bytes]]:
+    while piece := output.read1(_CHUNK):
+        yield 1, piece
+
+
+def _framed(output: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    while len(header := output.read(_FRAME.size)) == _FRAME.size:
+        descriptor, size = _FRAME.unpack(header)
+        yield 1 if descriptor == 1 else 2, output.read(size)
+
+
+def _remove(engine: Engine, name: str) -> None:
+    with suppress(*ENGINE_ERRORS):  # The engine may be removing it already.
+        engine.api.remove_container(name, v=True, force=True)
+    with suppress(*ENGINE_ERRORS):
+        engine.api.wait(name, timeout=10, condition="removed")

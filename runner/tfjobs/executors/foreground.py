@@ -1,0 +1,61 @@
+"""Running an attempt on the caller's terminal, which only a back end on this machine can do."""
+
+import os
+import signal
+import subprocess
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ..planning.ids import AttemptId
+from .runner import Task
+from .shared_folder import SharedFolderExecutor
+
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_OF_A_TERMINAL = ("TERM", "COLORTERM", "NO_COLOR")
+
+
+class ForegroundExecutor(SharedFolderExecutor):
+    """An executor that `tfjobs debug` can use."""
+
+    def run_in_foreground(self, attempt: AttemptId, stand_ins: Mapping[Path, Path]) -> None:
+        """Runs a staged attempt with the caller's streams, and returns once nothing of it is left.
+
+        One that `mounts_data` shows each folder of `stand_ins`, writable, at its key's path.
+        """
+        task = self._staged.pop(attempt)
+        terminal = {name: os.environ[name] for name in _OF_A_TERMINAL if name in os.environ}
+        self.attach(
+            replace(task, subcommand="debug", env={**terminal, **task.env}, stand_ins=stand_ins)
+        )
+
+    @abstractmethod
+    def attach(self, task: Task) -> None:
+        """Runs the task to its end. Ctrl-C goes to the worker, and is no reason to return."""
+
+
+@contextmanager
+def handling(numbers: Sequence[int], handle: Callable[[int], object]) -> Iterator[None]:
+    before = {n: signal.signal(n, lambda number, _: handle(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def keys_passed_to(send: Callable[[int], object]) -> Iterator[None]:
+    """Hands the signals of Ctrl-C and Ctrl-\\ to `send`, since they are meant for the trial."""
+    with handling(_FROM_THE_KEYBOARD, send):
+        yield
+
+
+def run_as_a_child(command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
+    """Runs the worker with this process's streams, and returns when it ends."""
+    # Without a terminal it gets a session of its own, so that each signal reaches it only once.
+    child = subprocess.Popen(command, env=env, cwd=folder, start_new_session=not os.isatty(0))
+    with keys_passed_to(child.send_signal):
+        child.wait()
