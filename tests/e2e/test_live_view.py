@@ -53,12 +53,14 @@ def test_a_launch_and_a_second_terminal_show_the_same_view(study):
 
 
 def test_a_pipe_gets_a_plain_line_for_each_change(study):
+    values = {"grid": {"n": [0, 1, 2]}, "params": {"tag": ""}}
+    study.job(SCRIPT, run="train.py:train", outputs=["gate"], **values)
     launcher = study.start("--parallel", "1")
     wait_until(lambda: len(list(study.results.glob("trials/*/*/*/journal.jsonl"))))
     command = [*study.command, "status", "--watch"]
     with subprocess.Popen(command, cwd=study.root, stdout=subprocess.PIPE, text=True) as watcher:
-        assert "2 trials: 1 succeeded, 1 running\n" in iter(watcher.stdout.readline, "")
+        assert "3 trials: 1 succeeded, 1 running, 1 pending\n" in iter(watcher.stdout.readline, "")
         (study.gate / "open").touch()
         rest = watcher.stdout.read()
-    assert rest.endswith("2 trials: 2 succeeded\n")
+    assert rest.endswith("3 trials: 3 succeeded\n")
     assert "\x1b" not in rest + launcher.communicate()[0]

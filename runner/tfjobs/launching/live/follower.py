@@ -49,7 +49,7 @@ class Follower:
             return known
         # The mark is taken first, so that a change during the reading shows at the next look.
         mark = self._mark_of_trial(trial.id)
-        if known and mark == self._marks[trial.id] and not self._has_moved_on(known):
+        if known and mark == self._marks.get(trial.id) and not self._has_moved_on(known):
             return known
         self._marks[trial.id] = mark
         executions = executions_of(self._results, trial)
