@@ -345,8 +345,9 @@ def test_the_cron_line_finds_the_cluster_and_the_loaded_modules(project):
         "import os\nprint('/module/bin' in os.get_exec_path(), os.getenv('LD_LIBRARY_PATH'))"
     )
     loaded = {**os.environ, "LD_LIBRARY_PATH": "/module/lib"}
-    loaded["PATH"] += ":/module/bin"
-    line = project.run("cron", "--executor", "slurm", env=loaded).stdout.split(maxsplit=5)[5]
+    loaded["PATH"] += "".join(f":/software/{n}/bin" for n in range(100)) + ":/module/bin"
+    *variables, entry = project.run("cron", "--executor", "slurm", env=loaded).stdout.splitlines()
+    line = "\n".join([*variables, entry.split(maxsplit=5)[5]])
     subprocess.run(line, shell=True, check=True, cwd="/", env={"PATH": "/usr/bin:/bin"})
 
     assert (project.trial().executor, project.log()) == ("slurm", "True /module/lib\n")

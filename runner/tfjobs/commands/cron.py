@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import executors
 from ..core.deadline import Deadline, parse_time
+from ..core.digest import digest
 from ..core.errors import UsageError
 from ..launching.batch import read_batch, results_for
 from ..launching.run import Options
@@ -18,6 +19,7 @@ from ..results.owner import require_own_folder
 from .output import echo, say
 
 _LONGEST_COMMAND = 990  # Debian's cron rejects a longer one.
+_LONGEST_PATH = 240  # In characters, of which each may take four bytes.
 # Cron gives a command none of the login environment.
 _CARRIED_OVER = (
     *("KERAS_HOME", "XDG_CACHE_HOME"),
@@ -44,12 +46,29 @@ def quote(word: str) -> str:
 
 def crontab_line(at: str, engine: Mapping[str, str], arguments: Sequence[str]) -> str:
     variables = {name: os.environ[name] for name in _CARRIED_OVER if name in os.environ}
-    settings = [f"{name}={quote(value)}" for name, value in {**engine, **variables}.items()]
+    settings, lines_before = [], []
+    for name, value in {**engine, **variables}.items():
+        pieces = _pieces_of(value) if name.endswith("PATH") else {}
+        lines_before += [f'{alias}="{piece}"' for alias, piece in pieces.items()]
+        joined = "".join(f"${alias}" for alias in pieces)
+        settings.append(f'{name}="{joined}"' if pieces else f"{name}={quote(value)}")
     words = [sys.executable, "-P", "-m", "tfjobs", "launch", *arguments]
     command = " ".join([*settings, *map(quote, words)])
     if len(command.encode()) > _LONGEST_COMMAND:
         raise UsageError("the command is too long for cron; move --on-finish into a script")
-    return f"{schedule(at)} {command}"
+    return "\n".join([*lines_before, f"{schedule(at)} {command}"])
+
+
+def _pieces_of(search_path: str) -> dict[str, str]:
+    """Returns variables that hold a long search path between them, or none for a short one.
+
+    They go on lines of their own, and are named by their content so that no other entry sees a
+    change. A cluster's modules easily make a path that is longer than a whole command may be.
+    """
+    if len(search_path) <= _LONGEST_PATH or re.search(r'["\r\n]', search_path):
+        return {}
+    pieces = re.findall(f".{{1,{_LONGEST_PATH}}}", search_path)
+    return {f"TFJOBS_{digest([n, piece], 6)}": piece for n, piece in enumerate(pieces)}
 
 
 def _as_arguments(flags: Mapping[str, object]) -> Iterator[str]:
