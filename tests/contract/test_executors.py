@@ -179,6 +179,35 @@ def test_data_is_read_only_and_outputs_are_shared(project):
     assert (project.root / "inside" / "a.txt").read_text() == "a"
 
 
+def test_a_trial_sees_the_files_of_what_it_needs_and_cannot_change_them(project):
+    project.write(
+        "steps.py",
+        """
+        import errno, glob, os
+        def make(n):
+            os.mkdir("deep")
+            open("deep/made.txt", "w").write(str(n))
+        def use(n=None):
+            paths = glob.glob("inputs/make/**/made.txt", recursive=True)
+            open("seen.txt", "w").write("".join(sorted(open(path).read() for path in paths)))
+            try:
+                open(paths[0], "w")
+            except OSError as error:
+                return {"refused": error.errno == errno.EROFS}
+        """,
+    )
+    project.manifest(
+        {"name": "one", "run": "steps.py:use", "needs": ["make"], "params": {"n": 2}},
+        {"name": "all", "run": "steps.py:use", "needs": [{"job": "make", "take": "all"}]},
+        {"name": "make", "run": "steps.py:make", "grid": {"n": [1, 2]}},
+    )
+    project.launch()
+
+    for job, seen in (("one", "2"), ("all", "12")):
+        assert project.trial(job).metric_refused
+        assert {p.name: p.read_text() for p in project.files(job).iterdir()} == {"seen.txt": seen}
+
+
 def test_trials_outlive_a_killed_launcher_and_the_next_adopts_them(project):
     project.gated(3)
     launcher = project.start("--parallel", "2")

@@ -2,7 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from ..core.averages import mean as mean_of
 from ..core.digest import canonical
@@ -12,6 +14,7 @@ from ..results.rows import Row
 from ..results.scores import ScoreRule
 from ..results.states import TrialStatus
 from ..results.summary import CheckResult, LaunchSummary
+from .winner import NoWinner, choose_winner
 
 Key = tuple[str, str, str, str]  # These are the job, setting, metric and score rule.
 
@@ -44,40 +47,84 @@ def _mean(rows: Sequence[Row], metric: str) -> float | None:
     return mean_of(numbers) if len(numbers) == len(rows) else None
 
 
-def _last_passed(summaries: Iterable[LaunchSummary]) -> dict[Key, float | None]:
-    """Returns each check's mean from the latest launch in which it passed."""
-    passed: dict[Key, float | None] = {}
-    for summary in summaries:
-        checks = [((c.job, canonical(c.values), c.metric, c.score_rule), c) for c in summary.checks]
-        failed = {key for key, check in checks if not check.passed}
-        for key, check in checks:
-            if key not in failed:
-                passed.setdefault(key, check.mean)
-    return passed
+def _key(result: CheckResult) -> Key:
+    """Returns what makes two results comparable. Tonight's best is held against the last best."""
+    subject = f"best by {result.ranked_by}" if result.on == "best" else canonical(result.values)
+    return result.job, subject, result.metric, result.score_rule
+
+
+class Checker:
+    """Makes checks, against the earlier launches that `summaries` has, newest first."""
+
+    def __init__(self, summaries: Iterable[LaunchSummary]) -> None:
+        self._summaries = summaries
+
+    @cached_property
+    def _last_passed(self) -> dict[Key, float | None]:
+        """Each check's mean from the latest launch in which it passed."""
+        passed: dict[Key, float | None] = {}
+        for summary in self._summaries:
+            checks = [(_key(check), check) for check in summary.checks]
+            failed = {key for key, check in checks if not check.passed}
+            for key, check in checks:
+                if key not in failed:
+                    passed.setdefault(key, check.mean)
+        return passed
+
+    def of_each_setting(self, job: Job, rows: Sequence[Row]) -> Iterator[CheckResult]:
+        settings: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            settings[canonical(row.trial.values)].append(row)
+        for repeats in settings.values():
+            # A setting with a failed repeat has failed the launch already, and sets no baseline.
+            if all(row.status == TrialStatus.SUCCEEDED for row in repeats):
+                yield from (self._result(job, c, repeats) for c in job.checks if c.on == "each")
+
+    def of_the_best(self, job: Job, rows: Sequence[Row]) -> Iterator[CheckResult]:
+        """Checks each winner that other jobs take, or else the usual one. The job has ended."""
+        checks = [check for check in job.checks if check.on == "best"]
+        if not checks or not any(row.status == TrialStatus.SUCCEEDED for row in rows):
+            return
+        checked = set()
+        for objective in job.rankings or [None]:
+            try:
+                repeats, best, ranked_by = choose_winner(job, rows, objective)
+            except NoWinner as why:
+                problem = f"cannot be checked on the best, since {why}"
+                for check in checks:
+                    yield CheckResult(job.name, {}, check.metric, None, False, problem, on="best")
+                continue
+            if (ranked_by, best.trial.id) not in checked:
+                checked.add((ranked_by, best.trial.id))
+                yield from (self._result(job, check, repeats, ranked_by) for check in checks)
+
+    def _result(
+        self, job: Job, check: Check, repeats: Sequence[Row], ranked_by: str | None = None
+    ) -> CheckResult:
+        # A mean of folds is not measured against the last fold of an earlier launch.
+        found = repeats[0].score.rule
+        rule = ScoreRule.LAST if found is None or found == ScoreRule.SINGLE else found
+        # Values that are handed on may differ each night, and the baseline has to outlast that.
+        values, mean = repeats[0].trial.own_values, _mean(repeats, check.metric)
+        result = CheckResult(
+            job.name, values, check.metric, mean, True, None, rule, check.on, ranked_by
+        )
+        problem = _problem(check, mean, self._last_passed.get(_key(result)))
+        return replace(result, passed=not problem, problem=problem)
 
 
 def run_checks(
-    jobs: Sequence[Job], rows: Sequence[Row], summaries: Iterable[LaunchSummary]
+    jobs: Sequence[Job],
+    rows: Sequence[Row],
+    summaries: Iterable[LaunchSummary],
+    unfinished: Collection[str] = (),
 ) -> list[CheckResult]:
-    """Returns the result of each check for each setting whose repeats all succeeded."""
-    checks = {job.name: job.checks for job in jobs if job.checks}
-    settings: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    """Returns the results of the jobs' checks. The `unfinished` jobs have no best setting yet."""
+    by_job: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
-        if row.trial.job in checks:
-            settings[row.trial.job, canonical(row.trial.values)].append(row)
-    earlier = _last_passed(summaries) if settings else {}
-    results = []
-    for (job, setting), repeats in settings.items():
-        # A setting with a failed repeat has failed the launch already, and sets no baseline.
-        if all(row.status == TrialStatus.SUCCEEDED for row in repeats):
-            # A mean of folds is not measured against the last fold of an earlier launch.
-            found = repeats[0].score.rule
-            rule = ScoreRule.LAST if found is None or found == ScoreRule.SINGLE else found
-            for check in checks[job]:
-                mean = _mean(repeats, check.metric)
-                problem = _problem(check, mean, earlier.get((job, setting, check.metric, rule)))
-                values = repeats[0].trial.values
-                results.append(
-                    CheckResult(job, values, check.metric, mean, not problem, problem, rule)
-                )
+        by_job[row.trial.job].append(row)
+    checker, results = Checker(summaries), list[CheckResult]()
+    for job in (job for job in jobs if job.checks):
+        results += checker.of_each_setting(job, by_job[job.name])
+        results += () if job.name in unfinished else checker.of_the_best(job, by_job[job.name])
     return results

@@ -12,7 +12,7 @@ from ..core.units import counted, format_duration
 from ..results.folder import ResultsFolder
 from ..results.rows import Row
 from ..results.states import Cause, TrialStatus
-from ..results.summary import FailedTrial, LaunchSummary
+from ..results.summary import BlockedTrials, FailedTrial, LaunchSummary
 from .text import values_text
 
 _LOG_LINES = 8
@@ -51,6 +51,14 @@ def failures_of(results: ResultsFolder, rows: Sequence[Row]) -> list[FailedTrial
                 )
             )
     return failures
+
+
+def blocked_lines(blocked: Sequence[BlockedTrials]) -> Iterator[str]:
+    for group in blocked[:_MOST_FAILURES_SHOWN]:
+        trials = f" ({group.trials:,} trials)" if group.trials > 1 else ""
+        yield f"blocked: {group.job}{trials}: {group.error}"
+    if rest := blocked[_MOST_FAILURES_SHOWN:]:
+        yield f"and {sum(group.trials for group in rest):,} more are blocked; see trials.parquet"
 
 
 # The measurements in an explanation differ from trial to trial. The numbers of lines do not.
@@ -93,7 +101,9 @@ def as_text(summary: LaunchSummary) -> str:
     for check in summary.checks:
         if not check.passed:
             setting = f"{check.job} {values_text(check.values)}".strip()
+            setting += f", the best by {check.ranked_by}" if check.ranked_by else ""
             lines.append(f"check failed: {setting}: {check.metric} {check.problem}")
+    lines += blocked_lines(summary.blocked)
     lines += [f"note: {note}" for note in summary.notes]
     reused = f", {summary.reused:,} from earlier launches" if summary.reused else ""
     lines += [

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from .. import executors
+from ..analysis.summary import blocked_lines
 from ..analysis.text import label
 from ..core.errors import MachineError
 from ..core.units import counted
@@ -15,6 +16,7 @@ from ..launching.history import make_plan
 from ..launching.reading import read_rows
 from ..manifest import load_manifest
 from ..results.owner import require_own_folder
+from ..results.trial import Trial
 from .output import echo, say, to_json
 
 _MOST_TRIALS_LISTED = 40
@@ -37,7 +39,9 @@ def run(
         notes.append(str(error))
     executions = read_rows(results)[1]
     found = make_plan(batch, results, executions, fresh=fresh, now=time.time(), budget=budget)
-    reasons = {work.trial.id: work.reason for work in found.work}
+    ahead = found.work + found.waiting
+    reasons = {work.trial.id: work.reason for work in ahead}
+    to_be_chosen = found.trials_to_be_chosen + found.waiting_samples.total()
     trials = [trial for trial in found.trials if trial.job in batch.jobs]
     destinations = {name: job.routes.destinations for name, job in batch.jobs.items()}
     if as_json:
@@ -47,7 +51,7 @@ def run(
         }
         listed = [
             {"trial_id": t.id, "job": t.job, "repeat": t.repeat, "seed": t.seed, "values": t.values}
-            | {"will_run": t.id in reasons, "reason": reasons.get(t.id, "done")}
+            | {"will_run": t.id in reasons, "reason": reasons.get(t.id) or _why_not(t)}
             for t in trials
         ]
         echo(
@@ -55,7 +59,7 @@ def run(
                 {
                     "results": str(results.path),
                     "trials": listed,
-                    "to_be_chosen": found.trials_to_be_chosen,
+                    "to_be_chosen": to_be_chosen,
                     "values": values,
                     "notes": notes,
                 }
@@ -65,13 +69,18 @@ def run(
     for job, its in destinations.items():
         for name, destination in its.items():
             say(f"{job}: {name} sets {destination}")
-    for work in found.work[:_MOST_TRIALS_LISTED]:
+    for work in ahead[:_MOST_TRIALS_LISTED]:
         say(f"{label(work.trial)}  ({work.reason})")
-    for reason, count in Counter(w.reason for w in found.work[_MOST_TRIALS_LISTED:]).items():
+    for reason, count in Counter(w.reason for w in ahead[_MOST_TRIALS_LISTED:]).items():
         say(f"and {count:,} more ({reason})")
-    if found.trials_to_be_chosen:
-        say(f"{counted(found.trials_to_be_chosen, 'trial')} with values that a search will choose")
+    if to_be_chosen:
+        say(f"{counted(to_be_chosen, 'trial')} with values that a search will choose")
+    for line in blocked_lines(found.blocked):
+        say(line)
     for note in notes:
         say(f"note: {note}")
-    done, total = len(trials) - len(found.work), len(found.work) + found.trials_to_be_chosen
-    say(f"{counted(total, 'trial')} to run, {done:,} done already")
+    say(found.outlook)
+
+
+def _why_not(trial: Trial) -> str:
+    return f"blocked: {trial.blocked}" if trial.blocked else "done"

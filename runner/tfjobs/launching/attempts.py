@@ -14,6 +14,7 @@ from ..executors.base import Executor, Phase, Termination
 from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
 from ..results.outcome import Facts, Outcome
+from ..results.products import is_as_given
 from ..results.records import Attempt, Execution
 from ..results.space import is_full, is_nearly_full
 from ..results.states import AttemptStatus, Cause
@@ -143,6 +144,8 @@ class OpenAttempts:
         outcome = self._with_advice(attempt, outcome_of(attempt.request, records, termination))
         if overdue:
             outcome = replace(outcome, cause=Cause.TIMEOUT, error=_HUNG)
+        if outcome.status != AttemptStatus.FAILED:
+            outcome = self._failed_if_inputs_changed(execution, outcome)
         if attempt.files.disk_full.exists() or self._failed_on_a_full_disk(records, outcome):
             with suppress(OSError):
                 attempt.files.disk_full.touch()
@@ -152,6 +155,17 @@ class OpenAttempts:
             )
         executor.fetch(attempt_id)
         settle(execution, outcome)
+
+    def _failed_if_inputs_changed(self, execution: Execution, outcome: Outcome) -> Outcome:
+        """Without a mount, nothing stops a library from writing to inputs past Python."""
+        for taken in execution.trial.inputs:
+            if not is_as_given(self._results, taken):
+                error = (
+                    f"the files at {taken.place} were changed, by this trial or another. They are "
+                    f"read-only; write to a copy. The next launch runs {taken.trial_id} again."
+                )
+                return replace(outcome, status=AttemptStatus.FAILED, cause=Cause.ERROR, error=error)
+        return outcome
 
     def _with_advice(self, attempt: Attempt, outcome: Outcome) -> Outcome:
         if not (self._root and outcome.error):

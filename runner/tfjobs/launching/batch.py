@@ -1,6 +1,6 @@
 """Reading the project that a manifest points at, and checking the jobs against it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -11,6 +11,8 @@ from ..core.units import format_size
 from ..executors.base import Executor
 from ..manifest import Job, Manifest
 from ..manifest.paths import on_host
+from ..manifest.pipeline import reachable
+from ..planning.matching import surprises, why_unmatched
 from ..planning.packing import SMALLEST_GPU_CAP_MIB, gpu_memory_cap_mib
 from ..planning.plan import JobVersion
 from ..planning.trials import provenance_of
@@ -61,8 +63,9 @@ class Batch:
     project: Project
     layout: Layout
     output_files: set[str]  # Files in the project that a launch's output was redirected to.
-    jobs: dict[str, PlannedJob]  # Only those that --only chose, if it was given.
+    jobs: dict[str, PlannedJob]  # With --only, those that it chose and those that they need.
     is_partial: bool
+    drawn_in: frozenset[str] = frozenset()  # The jobs that --only did not choose itself.
 
     @property
     def warnings(self) -> list[str]:
@@ -70,7 +73,16 @@ class Batch:
             f"{name}: {text}"
             for name, job in self.jobs.items()
             for text in (*self.manifest.warnings.get(name, ()), *job.routes.warnings, *job.notes)
-        ]
+        ] + [f"{name}: {text}" for name in self.jobs for text in self._about_other_jobs(name)]
+
+    def _about_other_jobs(self, name: str) -> Iterator[str]:
+        job = self.jobs[name].job
+        for need in job.needs:
+            yield from surprises(job, need, self.jobs[need.job].job)
+        if writers := [other for other in job.data_writers if other not in self.jobs]:
+            yield f"--only leaves out {', '.join(writers)}, so it gets its data as last written"
+        if dependents := [other for other in job.dependents if other not in self.jobs]:
+            yield f"--only leaves out {', '.join(dependents)}, whose rows may be from older inputs"
 
 
 def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] = ()) -> Batch:
@@ -90,6 +102,7 @@ def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] =
         for path in job.data:
             if results.path.is_relative_to(on_host(root, path).resolve()):
                 manifest.report(job, ("data",), f"{path!r} holds the results; give another --out")
+    _check_matching(manifest)
     routes = _checked_routes(manifest, project, layout)
 
     for name in set(only) - routes.keys():
@@ -97,9 +110,11 @@ def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] =
         advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(routes)}"
         raise UsageError(f"{manifest.path} has no job {name!r}; {advice}")
     scanner = DataScanner(root, results.path)
-    chosen = [job for job in manifest.jobs if not only or job.name in only]
+    needs = {job.name: [need.job for need in job.needs] for job in manifest.jobs}
+    drawn_in = frozenset(reachable(needs, only)).difference(only)
+    chosen = [job for job in manifest.jobs if not only or job.name in {*only, *drawn_in}]
     data = {job.name: scanner.scan(job.data, job.outputs) for job in chosen}
-    batch = Batch(manifest, project, layout, printed, {}, is_partial=bool(only))
+    batch = Batch(manifest, project, layout, printed, {}, is_partial=bool(only), drawn_in=drawn_in)
     return _with_jobs(batch, results, routes, data)
 
 
@@ -111,6 +126,14 @@ def take_snapshot(batch: Batch, results: ResultsFolder) -> Batch:
     routes = _checked_routes(batch.manifest, project, batch.layout)
     data = {name: planned.data for name, planned in batch.jobs.items()}
     return _with_jobs(replace(batch, project=project), results, routes, data)
+
+
+def _check_matching(manifest: Manifest) -> None:
+    jobs = {job.name: job for job in manifest.jobs}
+    for job in manifest.jobs:
+        for need in (need for need in job.needs if need.take == "matching"):
+            if problem := why_unmatched(job, jobs[need.job]):
+                manifest.report(job, ("needs",), problem)
 
 
 def _checked_routes(manifest: Manifest, project: Project, layout: Layout) -> dict[str, Routes]:

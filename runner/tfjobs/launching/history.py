@@ -17,6 +17,7 @@ from ..results.records import Execution, next_execution_number, read_plan
 from ..results.rows import Row
 from ..results.states import TrialStatus
 from .batch import Batch
+from .evidence import StoredEvidence
 
 Executions = dict[str, list[Execution]]  # By trial id, oldest first.
 
@@ -37,6 +38,7 @@ def make_plan(
     fresh: bool,
     now: float,
     budget: int,
+    has_the_lock: bool = False,
 ) -> Plan:
     """Returns the plan for the batch. Its history has no observations yet."""
     provenance_ids = {past[-1].trial.provenance_id for past in executions.values()}
@@ -55,6 +57,8 @@ def make_plan(
         fresh=fresh,
         now=now,
         budget=budget,
+        evidence=StoredEvidence(batch.manifest, results, executions, may_write=has_the_lock),
+        drawn_in=batch.drawn_in,
     )
 
 

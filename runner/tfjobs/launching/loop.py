@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import assert_never
 
+from ..analysis.summary import blocked_lines
 from ..core.errors import disk_full
-from ..core.units import counted
 from ..planning import actions, events
 from ..planning.ids import AttemptId
 from ..planning.plan import Plan
@@ -15,6 +15,8 @@ from ..results.provenance import write_provenance
 from ..results.records import Execution, write_plan
 from ..results.rows import current_rows
 from ..results.space import is_full
+from ..results.summary import blocked_among
+from ..results.trial import Trial
 from .attempts import OpenAttempts
 from .data_watch import DataWatch, change_note, changed_paths, fingerprints
 from .history import Executions, every_execution, last_attempt_id, observe
@@ -24,6 +26,8 @@ from .staging import Stager
 
 _TICK_S = 0.5
 _STARTS_AT_ONCE = 8
+_QUICK_SAVE_S = 0.1
+_MOST_SHARE_FOR_SAVING = 0.05
 
 
 class Loop:
@@ -45,6 +49,8 @@ class Loop:
         plan.history.observations.update(
             observe(self._batch, plan.jobs.values(), every_execution(executions))
         )
+        self._next_release = 0.0  # Each release stores the plan, which is slow for a large one.
+        self._said_to_be_blocked: set[tuple[str, str]] = set()
         self.scheduler = Scheduler(
             plan, self._executor.capacity(), self._executor.capabilities, parallel
         )
@@ -61,25 +67,23 @@ class Loop:
                 list(starters.map(self._executor.start, staged))
                 if self._attempts.running:
                     self._wait_for_attempts()
-                elif self._data_watch.has_unchecked_results:
+                elif self._data_watch.has_unchecked_results or self._plan.dependencies.has_news:
                     self._check_data()  # If it has changed, they have to run again.
                 else:
                     break
         if interrupts.count:
             self._end_early(interrupts)
-        if self._data_watch.has_unchecked_results:
+        if self._data_watch.has_unchecked_results or self._plan.dependencies.has_news:
             self._check_data()
 
     def _begin(self) -> None:
         plan, decided = self._plan, self._tell(events.LaunchBegan())
         stopped = sum(isinstance(action, actions.StopAttempt) for action in decided)
         adopted = len(self._attempts.running) - stopped
-        done = sum(trial.job in plan.jobs for trial in plan.trials) - len(plan.work)
-        total = len(plan.work) + plan.trials_to_be_chosen
         self._progress.say(
-            f"{counted(total, 'trial')} to run, {done:,} done already"
-            + (f"; {adopted} still running from an earlier launch" if adopted else "")
+            plan.outlook + (f"; {adopted} still running from an earlier launch" if adopted else "")
         )
+        total = len(plan.work) + plan.trials_to_be_chosen + plan.trials_waiting
         self._progress.begin(total, lambda: current_rows(plan.trials, self._executions))
 
     def _wait_for_attempts(self) -> None:
@@ -89,8 +93,15 @@ class Loop:
         ended = self._tell_of_ended(self._attempts.reap())
         # One job's outputs may be another's data, so the end of any attempt is a reason to check.
         watch = self._data_watch
-        if watch.check_is_affordable and (ended or watch.has_unchecked_results):
+        if watch.check_is_affordable and (
+            ended or watch.has_unchecked_results or self._can_release
+        ):
             self._check_data()
+
+    @property
+    def _can_release(self) -> bool:
+        is_affordable = time.monotonic() >= self._next_release or not self._attempts.running
+        return is_affordable and self._plan.dependencies.has_news
 
     def _end_early(self, interrupts: Interrupts) -> None:
         cancel = interrupts.cancels_trials
@@ -119,6 +130,8 @@ class Loop:
                 count = sum(execution.trial.job == name for execution in invalidated)
                 seen = observe(self._batch, [changed.version], every_execution(self._executions))
                 self._tell(events.DataChanged(changed.version, time.time(), paths, count, seen))
+        if self._can_release:
+            self._tell(events.DataChecked())
 
     def _tell_of_ended(self, ended: Iterable[Execution]) -> int:
         """Tells the scheduler of each execution's last attempt, and returns how many there were."""
@@ -141,7 +154,7 @@ class Loop:
     def _carry_out(self, action: actions.Action) -> None:
         match action:
             case actions.SavePlan(trials):
-                write_plan(self._results, trials)
+                self._save_plan(trials)
             case actions.CreateRun(trial):
                 self._require_space()
                 self._executions.setdefault(trial.id, []).append(self._stager.create_run(action))
@@ -157,8 +170,24 @@ class Loop:
                 self._progress.finished(trial, self._execution(attempt))
             case actions.ReportDataChange():
                 self._report_data_change(action)
+            case actions.ReportRelease():
+                self._report_release(action)
             case _:
                 assert_never(action)
+
+    def _save_plan(self, trials: Iterable[Trial]) -> None:
+        began = time.monotonic()
+        write_plan(self._results, trials)
+        if (took := time.monotonic() - began) > _QUICK_SAVE_S:
+            self._next_release = began + took / _MOST_SHARE_FOR_SAVING
+
+    def _report_release(self, report: actions.ReportRelease) -> None:
+        groups = blocked_among(report.blocked)
+        new = [g for g in groups if (g.job, g.error) not in self._said_to_be_blocked]
+        self._said_to_be_blocked.update((group.job, group.error) for group in new)
+        for line in blocked_lines(new):
+            self._progress.say(line)
+        self._progress.expect(report.trials_left)
 
     def _execution(self, attempt: AttemptId) -> Execution:
         return next(e for e in self._executions[attempt.trial_id] if e.number == attempt.run)

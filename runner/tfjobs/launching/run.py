@@ -170,7 +170,13 @@ class _Launch:
     def _plan(self, executions: Executions) -> Plan:
         fresh, budget = self._options.fresh, self._executor.capacity().memory
         return make_plan(
-            self._batch, self._results, executions, fresh=fresh, now=time.time(), budget=budget
+            self._batch,
+            self._results,
+            executions,
+            fresh=fresh,
+            now=time.time(),
+            budget=budget,
+            has_the_lock=True,
         )
 
     def _prepare(self, plan: Plan) -> Stager:
@@ -215,9 +221,11 @@ class _Launch:
         rows = [row for row in every_row if row.trial.job in batch.jobs]
         for search in plan.searches:
             search.fail_if_the_metric_is_missing()
-        checks = run_checks([p.job for p in batch.jobs.values()], rows, results.summaries())
+        unfinished = [name for name in batch.jobs if not plan.dependencies.has_ended(name)]
+        jobs = [planned.job for planned in batch.jobs.values()]
+        checks, blocked = run_checks(jobs, rows, results.summaries(), unfinished), plan.blocked
         healthy = all(row.status.is_done for row in rows) and all(c.passed for c in checks)
-        healthy &= not any(search.has_failed for search in plan.searches)
+        healthy &= not blocked and not any(search.has_failed for search in plan.searches)
         interrupted, has_passed = self._interrupts.by_the_user, self._interrupts.out_of_time
         undone = shortfall(plan, loop.scheduler, has_passed=has_passed, fresh=self._options.fresh)
         status = EXIT_DEADLINE if undone.trials else 0 if healthy else EXIT_FAILED
@@ -249,8 +257,9 @@ class _Launch:
             started_at=self._started_at.isoformat(),
             duration_s=time.monotonic() - self._started,
             counts=counts_of(rows),
-            reused=len(rows) - len(plan.work),
+            reused=plan.done_already,
             failures=failures_of(results, rows),
+            blocked=blocked,
             checks=checks,
             notes=notes + _job_notes(batch, rows, self._executor.capabilities),
         )

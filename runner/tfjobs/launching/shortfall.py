@@ -27,6 +27,8 @@ def shortfall(plan: Plan, scheduler: Scheduler, *, has_passed: bool, fresh: bool
     for search in plan.searches:
         if search.job.name not in scheduler.abandoned_jobs:
             unchosen[search.job.name] += search.samples_left * search.job.repeats
+    for job, count in plan.waiting_samples.items():
+        unchosen[job] += count
     notes, total = [], 0
     for job in plan.jobs:
         if count := len(by_job[job]) + unchosen[job]:

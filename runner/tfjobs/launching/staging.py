@@ -85,6 +85,9 @@ class Stager:
     def stage(self, start: StartAttempt, execution: Execution) -> None:
         """Stages the attempt and stores its request. From then on it counts as running."""
         _clear_files(execution)
+        if start.inputs != execution.trial.inputs:
+            execution.trial = replace(execution.trial, inputs=start.inputs)
+            save(execution.record, execution.trial)
         had_loops = not (execution.attempts and execution.attempts[-1].request.loops_declined)
         if not start.takes_checkpoints or (start.loops_declined and had_loops):
             remove_tree(execution.checkpoints)
@@ -111,6 +114,7 @@ class Stager:
         data = tuple(on_host(root, path) for path in job.data)
         outputs = tuple(on_host(root, path) for path in job.outputs)
         steps_done = sum(outcome.facts.steps for outcome in execution.outcomes)
+        step_limit = None if job.name in self.batch.drawn_in else self._step_limit
         request = Request(
             trial_id=trial.id,
             identity=trial.identity,
@@ -143,7 +147,7 @@ class Stager:
             forked=job.isolation == "fork",
             pruning=start.pruning,
             deadline_at=self._deadline.timestamp if self._deadline else None,
-            step_limit=self._step_limit and max(1, self._step_limit - steps_done),
+            step_limit=step_limit and max(1, step_limit - steps_done),
         )
         if start.takes_checkpoints:
             request = _with_checkpoints(request, job, start, self._relative(execution.checkpoints))

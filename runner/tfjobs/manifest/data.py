@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Discriminator, Tag, ValidationInfo
 
-from .fields import Strict, matching
+from .fields import Strict, matching, surroundings
 from .paths import check_data, on_host
 
 # pydantic puts these into an error's place, and `explain` takes them out again.
@@ -16,14 +16,14 @@ _SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sys", "/tm
 
 
 def _existing(written: str, info: ValidationInfo) -> str:
-    assert isinstance(info.context, Path)
-    return check_data(info.context, written)
+    root, outputs = surroundings(info)
+    return check_data(root, written, outputs)
 
 
 def _free(written: str, info: ValidationInfo) -> str:
-    assert isinstance(info.context, Path)
-    place = on_host(info.context, written)
-    if info.context.is_relative_to(place) or str(place) in _SYSTEM_FOLDERS:
+    root = surroundings(info).root
+    place = on_host(root, written)
+    if root.is_relative_to(place) or str(place) in _SYSTEM_FOLDERS:
         raise ValueError(
             f"data at {written!r} would hide files that trials need; name a path within it"
         )

@@ -24,6 +24,8 @@ _SYNONYMS = {
     "command": "run",
     "environment": "env",
     "ram": "memory",
+    "after": "needs",
+    "depends_on": "needs",
 }
 _EXPECTED = {
     "bool_type": "true or false",

@@ -1,9 +1,10 @@
 """The kinds of value that several of the manifest's keys take."""
 
 import re
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from ..core.digest import canonical
 
@@ -12,6 +13,18 @@ class Strict(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
     )
+
+
+class Surroundings(NamedTuple):
+    """What a key's validator may know besides its own value."""
+
+    root: Path
+    outputs: tuple[Path, ...] = ()  # Those of every job.
+
+
+def surroundings(info: ValidationInfo) -> Surroundings:
+    assert isinstance(info.context, Surroundings)
+    return info.context
 
 
 def matching(pattern: str, problem: str) -> AfterValidator:

@@ -15,8 +15,11 @@ from tfjobs_worker.protocol import plain_name
 from ..core.errors import UsageError
 from .data import overlaps
 from .explain import explain
+from .fields import Surroundings
 from .kubernetes import Kubernetes
 from .model import Job, JobKeys, ManifestKeys, Software
+from .paths import on_host
+from .pipeline import Linker
 from .releases import tensorflow_for
 from .requirements import TENSORFLOW_NAMES, parse_requirement
 from .slurm import Slurm
@@ -60,7 +63,10 @@ class Manifest:
 
     def report_value(self, job: Job, name: str, problem: str) -> None:
         """Records a problem with one of a job's values, at the line that gives the value."""
-        if name in job.searched:
+        if name in job.handed:
+            handed = f"{job.handed[name].job} hands on {name}: {problem}"
+            self.report(job, ("needs",), f"{handed}. To hand on fewer, list them in `values`")
+        elif name in job.searched:
             self.report(job, ("search", "space", name), problem)
         elif name in job.grid or name in job.params:
             self.report(job, ("grid" if name in job.grid else "params", name), problem)
@@ -106,8 +112,9 @@ def check_document(document: Document) -> Manifest:
     if not isinstance(content, dict):
         document.refuse('expected an object such as {"jobs": [{"run": "train.py"}]}')
     _refuse_too_many_trials(document)
+    around = Surroundings(path.parent, tuple(_outputs_in(content, path.parent)))
     try:
-        whole = ManifestKeys.model_validate(content, context=path.parent)
+        whole = ManifestKeys.model_validate(content, context=around)
         name, software, defaults, slurm = whole.name, whole.software, whole.defaults, whole.slurm
         listed: list[JobKeys | None] = list(whole.jobs)
         kubernetes = whole.kubernetes
@@ -115,15 +122,15 @@ def check_document(document: Document) -> Manifest:
         for place, problem in explain(error):
             document.report(place, problem)
         shared = (
-            _validated_or_none(Software, content.get("software", {}), path),
-            _validated_or_none(JobKeys, content.get("defaults", {}), path),
+            _validated_or_none(Software, content.get("software", {}), around),
+            _validated_or_none(JobKeys, content.get("defaults", {}), around),
         )
         if shared[0] is None or shared[1] is None or not isinstance(content.get("jobs"), list):
             return Manifest(path, path.stem, [], document, {})
         name, software, defaults, slurm = None, shared[0], shared[1], Slurm()
-        block = _validated_or_none(Kubernetes, content.get("kubernetes", {}), path)
+        block = _validated_or_none(Kubernetes, content.get("kubernetes", {}), around)
         kubernetes = block or Kubernetes()
-        listed = [_validated_or_none(JobKeys, keys, path) for keys in content["jobs"]]
+        listed = [_validated_or_none(JobKeys, keys, around) for keys in content["jobs"]]
 
     jobs, indices, warnings = [], {}, {}
     for index, keys in enumerate(listed):
@@ -139,12 +146,30 @@ def check_document(document: Document) -> Manifest:
             jobs.append(job)
             warnings[job.name] = list(_overridden_params(defaults, keys))
             indices[job.name] = index
+    linker = Linker(
+        jobs,
+        path.parent,
+        lambda job, place, problem: _report(document, indices[job.name], place, problem),
+        all_are_valid=len(jobs) == len(listed),
+    )
+    jobs = linker.link()
+    warnings = {job: own + linker.warnings[job] for job, own in warnings.items()}
     return Manifest(path, name or path.stem, jobs, document, indices, slurm, warnings, kubernetes)
 
 
-def _validated_or_none(model: type[M], content: Any, path: Path) -> M | None:
+def _outputs_in(content: dict[str, Any], root: Path) -> Iterator[Path]:
+    """Yields every job's `outputs` ahead of validation, which lets `data` there be missing."""
+    jobs = content.get("jobs")
+    for keys in (content.get("defaults"), *(jobs if isinstance(jobs, list) else ())):
+        paths = keys.get("outputs") if isinstance(keys, dict) else None
+        for path in paths if isinstance(paths, list) else ():
+            if isinstance(path, str) and "\0" not in path:
+                yield on_host(root, path)
+
+
+def _validated_or_none(model: type[M], content: Any, around: Surroundings) -> M | None:
     try:
-        return model.model_validate(content, context=path.parent)
+        return model.model_validate(content, context=around)
     except ValidationError:
         return None
 
@@ -218,7 +243,9 @@ def _merge(software: Software, defaults: JobKeys, own: JobKeys) -> Job | None:
     written = job.run.removesuffix(f":{job.function}")
     stem = Path(written).stem if job.target.endswith(".py") else written
     name = merged.get("name") or re.sub(r"[^A-Za-z0-9._-]+", "-", stem).strip("-.")[:80] or "job"
-    return job.model_copy(update={"name": name})
+    # What `defaults` says that every job needs, that job itself does not.
+    needs = [need for need in job.needs if need.job != name or "needs" in own.model_fields_set]
+    return job.model_copy(update={"name": name, "needs": needs})
 
 
 def _overridden_params(defaults: JobKeys, own: JobKeys) -> Iterator[str]:

@@ -17,12 +17,13 @@ from pydantic import (
 
 from tfjobs_worker.protocol.cells import script_of
 
-from ..core.goals import ScoreChoice, goal_of
+from ..core.goals import Objective, ScoreChoice, goal_of
 from ..core.units import GIB, MIB, parse_duration, parse_size
 from .data import DataAt, DataEntry
-from .fields import CHOICES, WHOLE, Finite, Strict, ValueName, matching
+from .fields import CHOICES, WHOLE, Finite, Strict, ValueName, matching, surroundings
 from .kubernetes import Kubernetes
 from .metrics import MetricSources
+from .needs import HandedValue, NeedEntry
 from .paths import check_config, check_output, check_run
 from .requirements import older_tensorflow_advice, read_requirements
 from .search import Search
@@ -53,8 +54,7 @@ def _in_project(check: Any) -> AfterValidator:
 
 
 def _root(info: ValidationInfo) -> Path:
-    assert isinstance(info.context, Path)
-    return info.context
+    return surroundings(info).root
 
 
 def _memory(text: object) -> int:
@@ -169,6 +169,12 @@ class Check(Strict):
     max: Finite | None = None
     max_regression: Annotated[Finite, Field(ge=0)] | None = None
     goal: Literal["min", "max"] | None = None
+    on: Literal["each", "best"] = "each"
+    """Whether every setting has to pass, or only the winning one."""
+
+    @property
+    def metric_name(self) -> str:
+        return self.metric.removeprefix("metric_")
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
@@ -202,6 +208,8 @@ class JobKeys(Strict):
     """Files and folders too big to copy: read-only, at the path as written and at any `at`."""
     outputs: list[Annotated[str, _in_project(check_output)]] = []
     """Host folders that trials may write to."""
+    needs: list[NeedEntry] = []
+    """Jobs to wait for. Their files are at inputs/<job>/, read-only."""
     env: dict[VariableName, VariableText] = {}
     pass_env: list[VariableName] = []
     """Variables to pass through from the host. Their values are never stored."""
@@ -241,10 +249,22 @@ class JobKeys(Strict):
 
 
 class Job(JobKeys):
-    """A job with the manifest's defaults filled in."""
+    """A job with the manifest's defaults filled in, and linked to the manifest's other jobs."""
 
     name: str
     run: str
+    data_writers: list[str] = []
+    """The jobs whose `outputs` overlap its `data`."""
+    handed: dict[str, HandedValue] = {}
+    dependents: list[str] = []
+    """The jobs that wait for it."""
+    rankings: list[Objective | None] = []
+    """What those that take its best trial rank by. None stands for the job's usual metric."""
+
+    @property
+    def upstream(self) -> list[str]:
+        """The jobs that it waits for."""
+        return list(dict.fromkeys([*(need.job for need in self.needs), *self.data_writers]))
 
     @property
     def target(self) -> str:
@@ -259,16 +279,21 @@ class Job(JobKeys):
     @property
     def value_names(self) -> list[str]:
         in_cases = (name for case in self.cases for name in case)
-        return list(dict.fromkeys([*self.params, *in_cases, *self.grid, *self.searched]))
+        return list(
+            dict.fromkeys([*self.params, *in_cases, *self.grid, *self.searched, *self.handed])
+        )
 
     def choices_of(self, name: str) -> list[Any]:
         """Returns all that a value can be, except what a search takes from a range."""
         searched = self.search.space.get(name) if self.search else None
         given = [values[name] for values in (self.params, *self.cases) if name in values]
+        given += self.handed[name].choices if name in self.handed else []
         return [*given, *self.grid.get(name, []), *(searched if isinstance(searched, list) else [])]
 
     def always_has(self, name: str) -> bool:
         """Returns whether every trial has a value of this name."""
+        if name in self.handed:
+            return self.handed[name].is_always_given
         in_every_case = all(name in case for case in self.cases)
         return in_every_case or name in (*self.params, *self.grid, *self.searched)
 

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,8 +69,10 @@ def _check_shared(root: Path, written: str) -> None:
         raise ValueError(f"{written!r} holds the project itself; name the folders within it")
 
 
-def check_data(root: Path, written: str) -> str:
-    if not os.path.exists(on_host(root, written)):
+def check_data(root: Path, written: str, outputs: Iterable[Path] = ()) -> str:
+    """Returns the path. It need not exist yet if it is within `outputs`, which a job will write."""
+    path = on_host(root, written)
+    if not os.path.exists(path) and not any(map(path.is_relative_to, outputs)):
         raise _missing(root, written)
     _check_shared(root, written)
     return written

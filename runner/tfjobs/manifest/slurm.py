@@ -2,12 +2,11 @@
 
 import os
 import shlex
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
-from .fields import WHOLE, Strict, matching
+from .fields import WHOLE, Strict, matching, surroundings
 from .paths import on_host
 
 _SET_ELSEWHERE = {
@@ -48,8 +47,8 @@ def _as_arguments(options: list[str]) -> list[str]:
 
 
 def _interpreter(written: str, info: ValidationInfo) -> str:
-    assert isinstance(info.context, Path)
-    return os.fspath(on_host(info.context, written))  # It may exist only on the cluster.
+    # It may exist only on the cluster.
+    return os.fspath(on_host(surroundings(info).root, written))
 
 
 _Name = Annotated[str, matching(r"[^\s\0]+", "is not a name that Slurm allows")]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tfjobs_worker.protocol import Pruning
 
-from ..results.trial import Trial
+from ..results.trial import Input, Trial
 from .capacity import Size
 from .events import DataChanged
 from .ids import AttemptId
@@ -40,6 +40,7 @@ class StartAttempt:
     loops_declined: str | None  # Why it is to checkpoint no loop but `rounds`, if so.
     memory_can_grow: bool  # If so, running out of memory is answered with more, not by recycling.
     pruning: Pruning | None
+    inputs: tuple[Input, ...] = ()  # A run that goes on may find the same files in a later run.
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,14 @@ class ReportDataChange:
     trials_left: int  # In the whole launch.
 
 
+@dataclass(frozen=True)
+class ReportRelease:
+    """Tell the user that some trials wait no longer. They are to run, done already, or blocked."""
+
+    blocked: Sequence[Trial]
+    trials_left: int  # In the whole launch.
+
+
 Action = (
     SavePlan
     | CreateRun
@@ -91,4 +100,5 @@ Action = (
     | ReportRetry
     | ReportFinished
     | ReportDataChange
+    | ReportRelease
 )

@@ -53,10 +53,15 @@ class DataChanged:
 
 
 @dataclass(frozen=True)
+class DataChecked:
+    """Every change of data so far has been reported, so finished runs can be built upon."""
+
+
+@dataclass(frozen=True)
 class Interrupted:
     """The launch is to end early. Unless `cancel` is set, attempts run on for the next launch."""
 
     cancel: bool
 
 
-Event = LaunchBegan | Tick | AttemptEnded | RunInvalidated | DataChanged | Interrupted
+Event = LaunchBegan | Tick | AttemptEnded | RunInvalidated | DataChanged | DataChecked | Interrupted

@@ -1,19 +1,23 @@
 """Decides which trials a launch has, which of them need to run, and why."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from ..core.units import format_duration
+from ..core.digest import canonical
+from ..core.units import counted, format_duration
 from ..manifest import Job
+from ..manifest.pipeline import in_running_order, reachable
 from ..results.provenance import Provenance
 from ..results.states import Cause, TrialStatus
-from ..results.trial import Trial
+from ..results.summary import BlockedTrials, blocked_among
+from ..results.trial import UNDECIDED, Trial, Values
 from .history import History, Run
+from .needs import Dependencies, Evidence, HeldSearch, what_was_given_differently
 from .retry import next_attempt
 from .sampling import propose
 from .search import RunningSearch, Sampler
-from .trials import differences, expand, value_sets
+from .trials import differences, expand, repeats_of, value_sets
 
 # After these failures a run's checkpoints are still good, so the next run takes them over.
 _RESUMABLE = (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT, Cause.KILLED, Cause.LOST)
@@ -51,7 +55,8 @@ class Plan:
 
     `jobs` are those chosen to run, and `job_order` has the position of every job in the manifest.
     `is_partial` says that `--only` chose them, so that other jobs keep their rows. `budget` is the
-    most memory that a trial can get.
+    most memory that a trial can get. `drawn_in` are the jobs that are among `jobs` only because a
+    chosen one needs them, and which `fresh` therefore spares.
     """
 
     def __init__(
@@ -65,6 +70,8 @@ class Plan:
         now: float,
         budget: int,
         sampler: Sampler = propose,
+        evidence: Evidence | None = None,
+        drawn_in: Collection[str] = (),
     ) -> None:
         self.jobs = {version.job.name: version for version in jobs}
         self.history = history
@@ -73,18 +80,22 @@ class Plan:
         self.damaged_files: list[str] = []
         self.searches: list[RunningSearch] = []
         self._job_order, self._now, self._budget, self._sampler = job_order, now, budget, sampler
-        self._fresh_jobs = set(self.jobs if fresh else ())
+        self._fresh_jobs = self.jobs.keys() - drawn_in if fresh else set()
         self._earlier = {trial.id: trial for trial in history.planned}
         self._orphans = _trials_of_removed_jobs(job_order, history)
         self._changes: dict[tuple[str, str], str] = {}
+        # The trials that searches chose in earlier launches, by job and by their fixed values.
+        self._sampled: dict[str, dict[str, list[Trial]]] = {}
+        self.dependencies = Dependencies(history, evidence)
+        self._order = in_running_order({name: v.job.upstream for name, v in self.jobs.items()})
 
-        for version in self.jobs.values():
-            self._add_job(version)
+        for name in self._order:
+            self._add_job(self.jobs[name])
         if is_partial:
             ours = {trial.id for trial in self.trials}
             others = (trial for trial in self._earlier.values() if trial.job not in self.jobs)
             self.trials += [trial for trial in others if trial.id not in ours]
-            self._sort_trials()
+        self._sort_trials()
 
     @property
     def trials_to_be_chosen(self) -> int:
@@ -92,19 +103,102 @@ class Plan:
         return sum(search.samples_left * search.job.repeats for search in self.searches)
 
     @property
+    def waiting(self) -> list[Work]:
+        """The trials that wait for another job. Whether they need to run is not known yet."""
+        return [
+            Work(trial, f"waits for {job}")
+            for waiter, job in self.dependencies.waiting()
+            for trial in (waiter.stand_ins if isinstance(waiter, HeldSearch) else [waiter])
+        ]
+
+    @property
+    def waiting_samples(self) -> Counter[str]:
+        """For each job, how many trials its waiting searches will have besides those above."""
+        counts: Counter[str] = Counter()
+        for waiter, _ in self.dependencies.waiting():
+            job = self.jobs[waiter.job].job
+            if isinstance(waiter, HeldSearch) and job.search:
+                counts[job.name] += max(0, job.search.samples * job.repeats - len(waiter.stand_ins))
+        return counts
+
+    @property
+    def blocked(self) -> list[BlockedTrials]:
+        found = blocked_among(trial for trial in self.trials if trial.job in self.jobs)
+        searches = dict.fromkeys(self.dependencies.blocked_searches())
+        for group in found:
+            searches.pop((group.job, group.error), None)
+        return found + [BlockedTrials(job, 0, error) for job, error in searches]
+
+    @property
+    def done_already(self) -> int:
+        """How many trials of the chosen jobs have their result from an earlier launch."""
+        decided = sum(t.job in self.jobs and t.given != UNDECIDED for t in self.trials)
+        return decided - len(self.work)
+
+    @property
+    def trials_waiting(self) -> int:
+        return len(self.waiting) + self.waiting_samples.total()
+
+    @property
+    def outlook(self) -> str:
+        """A line that counts the trials to run, those that are done, and those that wait."""
+        to_run, waiting = len(self.work) + self.trials_to_be_chosen, self.trials_waiting
+        line = f"{counted(to_run, 'trial')} to run, {self.done_already:,} done already"
+        return f"{line}, {waiting:,} waiting for other jobs" if waiting else line
+
+    @property
     def jobs_with_work(self) -> list[str]:
         searching = (search.job.name for search in self.searches if search.samples_left)
-        return list(dict.fromkeys([*(work.trial.job for work in self.work), *searching]))
+        waiting = (waiter.job for waiter, _ in self.dependencies.waiting())
+        return list(dict.fromkeys([*(work.trial.job for work in self.work), *searching, *waiting]))
+
+    def with_dependents(self, job: str) -> list[str]:
+        """Returns the job, and then all that depend on it, in an order in which they can run."""
+        found = reachable({name: v.job.dependents for name, v in self.jobs.items()}, [job])
+        return [job, *(name for name in self._order if name in found)]
 
     def add(self, trials: Iterable[Trial], search: RunningSearch | None = None) -> list[Work]:
         """Adds the trials, and returns the work that they need."""
         known = len(self.work)
-        for trial in map(self._linked_to_history, trials):
+        for trial in map(self._taken_up, map(self._linked_to_history, trials)):
             self.trials.append(trial)
-            self.work += filter(None, [self._work_for(trial)])
             if search:
                 search.track(trial)
         return self.work[known:]
+
+    def release(self) -> tuple[list[Work], list[Trial]]:
+        """Plans the trials whose wait is over. Returns their work, and those that are blocked."""
+        known, count = len(self.work), len(self.trials)
+        released: dict[str, Trial] = {}
+        stand_ins: set[int] = set()
+        for waiter in self.dependencies.woken():
+            if isinstance(waiter, HeldSearch):
+                stand_ins.update(map(id, waiter.stand_ins))
+                self._add_search(self.jobs[waiter.job], waiter.fixed)
+            else:
+                released[waiter.id] = self._taken_up(waiter)
+        blocked = [trial for trial in (*released.values(), *self.trials[count:]) if trial.blocked]
+        self.trials = [released.get(t.id, t) for t in self.trials if id(t) not in stand_ins]
+        self._sort_trials()
+        return self.work[known:], blocked
+
+    def _taken_up(self, trial: Trial) -> Trial:
+        """Returns the trial with what it is given, and notes any work that it needs now."""
+        trial, work = self.dependencies.supply(trial), None
+        if trial.given != UNDECIDED:
+            work = self._work_for(trial)
+            current, was_planned = self.history.current_run(trial), trial.id in self._earlier
+            if not work and current:
+                reason = self.dependencies.why_unusable(trial, current, was_planned=was_planned)
+                trial = self._set_aside(trial) if reason else trial
+                work = Work(trial, reason) if reason else None
+        self.work += filter(None, [work])
+        self.dependencies.track(trial, has_work=work is not None)
+        return trial
+
+    def _set_aside(self, trial: Trial) -> Trial:
+        """Returns the trial in a state in which none of its runs so far counts."""
+        return replace(trial, first_run=self.history.next_run_number(trial.id))
 
     def replace_job(self, version: JobVersion, now: float) -> list[Work]:
         """Plans a job again for its changed data, and returns the work that it needs now."""
@@ -127,17 +221,31 @@ class Plan:
 
     def _add_job(self, version: JobVersion) -> None:
         job, provenance_id = version.job, version.provenance.id
+        self.dependencies.begin(job)
         self.add(expand(job, provenance_id))
         if job.search is None:
             return
-        sampled = defaultdict(list)  # The values that each search chose in earlier launches.
+        sampled = self._sampled[job.name] = defaultdict(list)
         for trial in () if job.name in self._fresh_jobs else self._earlier.values():
-            sampled[trial.search].append(trial.values)
+            if trial.search and trial.job == job.name:
+                fixed = {n: v for n, v in trial.own_values.items() if n not in job.search.space}
+                sampled[canonical(fixed)].append(trial)
         for fixed in value_sets(job):
-            search = RunningSearch(job, fixed, provenance_id, self.history, self._sampler)
+            self._add_search(version, fixed)
+
+    def _add_search(self, version: JobVersion, fixed: Values) -> None:
+        job, provenance_id = version.job, version.provenance.id
+        earlier = self._sampled[job.name][canonical(fixed)]
+        given, stand_ins = self.dependencies.supply_search(
+            HeldSearch(job.name, fixed, earlier), repeats_of(job, fixed, provenance_id)
+        )
+        self.trials += stand_ins
+        if given is not None:
+            search = RunningSearch(job, fixed, provenance_id, self.history, self._sampler, given)
             self.searches.append(search)
-            for values in sampled[search.key]:
-                self.add(search.add(values), search)
+            self.dependencies.track_search(search)
+            for trial in (trial for trial in earlier if trial.search == search.key):
+                self.add(search.add(trial.own_values), search)
 
     def _linked_to_history(self, trial: Trial) -> Trial:
         """Returns the trial with the id that its results have, and the first run that counts."""
@@ -145,7 +253,7 @@ class Plan:
             same_trials = self._orphans.get(trial.identity)
             trial = replace(trial, id=same_trials.pop()) if same_trials else trial
         if trial.job in self._fresh_jobs:
-            return replace(trial, first_run=self.history.next_run_number(trial.id))
+            return self._set_aside(trial)
         return replace(trial, first_run=self._earlier.get(trial.id, trial).first_run)
 
     def _work_for(self, trial: Trial) -> Work | None:
@@ -155,6 +263,8 @@ class Plan:
         if not (runs := self.history.runs.get(trial.id)):
             return Work(trial, "new")
         before = runs[-1].trial.provenance_id
+        if runs[-1].trial.given != trial.given and trial.job not in self._fresh_jobs:
+            return Work(trial, what_was_given_differently(runs[-1].trial, trial))
         if before == trial.provenance_id or trial.job in self._fresh_jobs:
             return Work(trial, "--fresh")
         return Work(trial, self._what_changed(trial.job, before))

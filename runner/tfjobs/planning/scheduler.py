@@ -20,6 +20,7 @@ from .actions import (
     CreateRun,
     ReportDataChange,
     ReportFinished,
+    ReportRelease,
     ReportRetry,
     SavePlan,
     StartAttempt,
@@ -27,11 +28,21 @@ from .actions import (
 )
 from .capacity import Capabilities, Capacity, Size
 from .deadline import DeadlineGate
-from .events import AttemptEnded, DataChanged, Event, Interrupted, LaunchBegan, RunInvalidated, Tick
+from .events import (
+    AttemptEnded,
+    DataChanged,
+    DataChecked,
+    Event,
+    Interrupted,
+    LaunchBegan,
+    RunInvalidated,
+    Tick,
+)
 from .history import PastAttempt, Run
 from .ids import AttemptId
+from .needs import stage_sizes
 from .packing import admit, size_on_a_cluster, size_on_a_machine
-from .plan import Plan, Work, in_starting_order
+from .plan import JobVersion, Plan, Work, in_starting_order
 from .retry import has_started_over, memory_ceiling, next_attempt, time_left, why_loops_are_declined
 
 MOST_RESTARTS = 2  # How often a job may begin again on changed data, within one launch.
@@ -48,6 +59,7 @@ class Scheduler:
         # The machine to pack attempts onto, or None if the executor places them itself.
         self._machine = None if capabilities.places_attempts else capacity
         self._trial_count = len(plan.work) + plan.trials_to_be_chosen
+        self._stage_sizes = stage_sizes([version.job for version in plan.jobs.values()])
         # There are two queues, so that trials that wait for a GPU do not hold up the others.
         self._gpu_queue: deque[Work] = deque()
         self._cpu_queue: deque[Work] = deque()
@@ -76,6 +88,8 @@ class Scheduler:
                 self._invalidate(event)
             case DataChanged():
                 self._restart_job(event)
+            case DataChecked():
+                self._release()
             case Interrupted():
                 self._is_interrupted = True
                 self._actions += map(StopAttempt, self._running if event.cancel else ())
@@ -92,6 +106,7 @@ class Scheduler:
                     yield work
             elif run.is_open or next_attempt(job, run.attempts, self._capacity.memory):
                 yield work
+        yield from self._plan.waiting
 
     def _begin(self) -> None:
         plan = self._plan
@@ -193,8 +208,9 @@ class Scheduler:
         peak = self._memory_peaks.get(job.name)
         if self._machine is None:
             return size_on_a_cluster(job, self._capacity, peak=peak)
+        trials = max(self._trial_count, self._stage_sizes.get(job.name, 0))
         return size_on_a_machine(
-            job, self._machine, trials=self._trial_count, parallel=self._parallel, peak=peak
+            job, self._machine, trials=trials, parallel=self._parallel, peak=peak
         )
 
     def _size_for(self, work: Work) -> Size:
@@ -227,6 +243,7 @@ class Scheduler:
             loops_declined=why_loops_are_declined(job, attempts, budget),
             memory_can_grow=job.resources.memory is None and size.memory < ceiling,
             pruning=search.pruning() if search else None,
+            inputs=work.trial.inputs,
         )
         attempts.append(PastAttempt(number, size))
         self._running[start.attempt] = work.run
@@ -255,16 +272,31 @@ class Scheduler:
                 self._actions.append(ReportRetry(event.attempt, following))
             return
         self._actions.append(ReportFinished(event.attempt, work.trial))
+        self._plan.dependencies.finish(work.trial)
         if event.outcome.facts.ending == ScriptEnding.UNUSED_VALUE:
             # Every trial with values of the same names would fail as this one did.
             names = work.trial.values.keys()
             dropped = self._dequeue(job, lambda other: other.trial.values.keys() == names)
             if dropped or work.trial.search:
                 self.abandoned_jobs.add(job.name)
+                self._plan.dependencies.stop(job.name)
 
     def _note_memory_peak(self, job: str, run: Run) -> None:
         if run.status.is_done and (peak := run.outcomes[-1].peak_memory_mib):
             self._memory_peaks[job] = max(self._memory_peaks.get(job, 0), int(peak * MIB))
+
+    def _release(self) -> None:
+        """Takes on the trials that were waiting for what has ended since."""
+        if self._plan.dependencies.has_news:
+            needed, blocked = self._plan.release()
+            self._actions.append(SavePlan(tuple(self._plan.trials)))
+            self._enqueue(in_starting_order(needed))
+            self._actions.append(ReportRelease(blocked, self._trials_left()))
+
+    def _trials_left(self) -> int:
+        plan, begun = self._plan, {work.run for work in self._work.values()}
+        queued = len(self._gpu_queue) + len(self._cpu_queue) + plan.trials_to_be_chosen
+        return sum(run in begun for run in self._running.values()) + queued + plan.trials_waiting
 
     # When data has changed.
 
@@ -275,22 +307,44 @@ class Scheduler:
             self._actions.append(StopAttempt(run.last_attempt_id))
 
     def _restart_job(self, event: DataChanged) -> None:
-        """Plans the job again for its new data, so that one table never mixes two versions."""
+        """Plans the job again for its new data, so that one table never mixes two versions.
+
+        The jobs that depend on it go back to waiting for it.
+        """
         job, plan = event.version.job, self._plan
+        # A job that waits for the writers of its data expects that data to change.
+        is_expected = bool(job.data_writers) and plan.dependencies.is_held_back(job.name)
         self._restarts[job.name] += job.name in self._jobs_begun
-        self._jobs_begun.discard(job.name)
-        continues = self._restarts[job.name] <= MOST_RESTARTS
         self._history.observations.update(event.observations)
-        needed = plan.replace_job(event.version, event.now)
-        self._actions.append(SavePlan(tuple(plan.trials)))
-        self._work = {key: work for key, work in self._work.items() if work.trial.job != job.name}
-        self._dequeue(job, lambda _: True)
-        if continues:
-            self._enqueue(in_starting_order(needed))
+        needed = []
+        for name in plan.with_dependents(job.name):
+            needed += self._plan_again(
+                event.version if name == job.name else plan.jobs[name], event
+            )
+        self._actions.insert(0, SavePlan(tuple(plan.trials)))
+        self._enqueue(in_starting_order(needed))
+        if is_expected and not event.invalidated_runs:
+            blocked = [trial for trial in plan.trials if trial.blocked]
+            self._actions.append(ReportRelease(blocked, self._trials_left()))
         else:
-            for search in plan.searches:
-                if search.job.name == job.name:
-                    search.fail("its search stopped too.")
-        running = sum(run.trial.job != job.name for run in self._running.values())
-        waiting = len(self._gpu_queue) + len(self._cpu_queue) + plan.trials_to_be_chosen
-        self._actions.append(ReportDataChange(event, continues, running + waiting))
+            continues = self._restarts[job.name] <= MOST_RESTARTS
+            self._actions.append(ReportDataChange(event, continues, self._trials_left()))
+
+    def _plan_again(self, version: JobVersion, event: DataChanged) -> list[Work]:
+        """Drops what was to be done for the job, and returns what is to be done now."""
+        job, plan = version.job, self._plan
+        self._jobs_begun.discard(job.name)
+        needed = plan.replace_job(version, event.now)
+        wanted = {work.run for work in needed}
+        for work in [work for work in self._work.values() if work.trial.job == job.name]:
+            del self._work[work.trial.id]
+            if job.upstream and work.run and work.run.is_open and work.run not in wanted:
+                self._actions.append(StopAttempt(work.run.last_attempt_id))
+        self._dequeue(job, lambda _: True)
+        if self._restarts[job.name] <= MOST_RESTARTS:
+            return needed
+        plan.dependencies.stop(job.name)
+        for search in plan.searches:
+            if search.job.name == job.name:
+                search.fail("its search stopped too.")
+        return []

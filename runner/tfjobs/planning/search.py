@@ -20,17 +20,26 @@ _FEWEST_AT_ONCE = 4
 
 
 class RunningSearch:
-    """The search for one combination of a job's `grid` and `cases`, whose values are `fixed`."""
+    """The search for one combination of a job's `grid` and `cases`, whose values are `fixed`.
+
+    `given` has the `given` of each repeat. Other inputs begin another search, as other data does.
+    """
 
     def __init__(
-        self, job: Job, fixed: Values, provenance_id: str, history: History, sampler: Sampler
+        self,
+        job: Job,
+        fixed: Values,
+        provenance_id: str,
+        history: History,
+        sampler: Sampler,
+        given: Sequence[str] = (),
     ) -> None:
         assert job.search is not None
         self.job, self._search, self._fixed = job, job.search, fixed
         self._provenance_id, self._history, self._sampler = provenance_id, history, sampler
         # Asking for more samples, or turning pruning on, continues the same search.
         settings = job.search.model_dump(exclude={"samples", "prune"})
-        self.key = digest([job.name, job.seed, provenance_id, fixed, settings])
+        self.key = digest([job.name, job.seed, provenance_id, fixed, settings, *given])
         self.ended_early: str | None = None  # The reason, as the summary gives it.
         self.has_failed = False
         self._samples: dict[str, list[Trial]] = {}  # The repeats of each setting, by its values.
@@ -57,7 +66,7 @@ class RunningSearch:
 
     def track(self, trial: Trial) -> None:
         """Replaces one of its trials by the plan's version, which may have an older id."""
-        self._samples[canonical(trial.values)][trial.repeat] = trial
+        self._samples[canonical(trial.own_values)][trial.repeat] = trial
 
     def next_trials(self) -> list[Trial]:
         """Chooses new values and returns their trials. It returns none once the search is over."""
@@ -101,7 +110,7 @@ class RunningSearch:
         return self._history.observations[key]
 
     def _sample(self, repeats: list[Trial]) -> Sample:
-        values, runs = repeats[0].values, self._runs_of(repeats)
+        values, runs = repeats[0].own_values, self._runs_of(repeats)
         if pruned := [self._observation(r).curve for r in runs if r.status == TrialStatus.PRUNED]:
             return Sample(values, curve=[v for v in min(pruned, key=len) if math.isfinite(v)])
         ended = (TrialStatus.SUCCEEDED, TrialStatus.FAILED)

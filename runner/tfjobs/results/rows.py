@@ -68,6 +68,8 @@ class Row:
 
     @property
     def status(self) -> TrialStatus:
+        if self.trial.blocked:
+            return TrialStatus.BLOCKED
         status = self.execution.status if self.execution else TrialStatus.PENDING
         return TrialStatus.PENDING if status == TrialStatus.RUNNING and self.is_queued else status
 
@@ -146,7 +148,7 @@ def _fixed_cells(results: ResultsFolder, row: Row) -> dict[str, Any]:
         "score_rule": row.score.rule,
     }
     if execution is None:
-        return cells
+        return cells | {"error": trial.blocked and trial.blocked.encode(errors="replace").decode()}
     cause, error = execution.failure
     cells.update(cause=cause, error=error and error.encode(errors="replace").decode())
     if not execution.attempts:

@@ -32,12 +32,14 @@ class TrialStatus(StrEnum):
     """Its last attempt was ended early on purpose, and the metrics so far are its result."""
     FAILED = "failed"
     """Its last attempt failed, or its files are damaged. The next launch runs it again."""
+    BLOCKED = "blocked"
+    """What it needs has failed, or has failed a check. The next launch looks again."""
     CANCELLED = "cancelled"
     """Its last attempt was stopped by tfjobs. The next launch continues it."""
     RUNNING = "running"
     """An attempt has started and has no outcome yet."""
     PENDING = "pending"
-    """It is waiting for its first attempt, for the one after a recycle, or in a cluster's queue."""
+    """It waits for what it needs, for its first or its next attempt, or in a cluster's queue."""
 
     @property
     def is_done(self) -> bool:

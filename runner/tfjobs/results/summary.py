@@ -1,12 +1,15 @@
 """The record of how a launch ended. It is stored in `launches/` and printed by `launch --json`."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import BaseModel
 
 from .scores import ScoreRule
 from .states import Cause, TrialStatus
-from .trial import Values
+from .trial import Trial, Values
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,24 @@ class CheckResult:
     problem: str | None
     score_rule: ScoreRule = ScoreRule.LAST
     """Releases that stored no rule always scored a trial by its last model."""
+    on: Literal["each", "best"] = "each"
+    ranked_by: str | None = None
+    """The metric by which this setting was the best, for a check on the best."""
+
+
+@dataclass(frozen=True)
+class BlockedTrials:
+    """The trials of one job that did not run for one reason."""
+
+    job: str
+    trials: int
+    """It is 0 for a search that has yet to choose any."""
+    error: str
+
+
+def blocked_among(trials: Iterable[Trial]) -> list[BlockedTrials]:
+    counts = Counter((trial.job, trial.blocked) for trial in trials if trial.blocked)
+    return [BlockedTrials(job, count, error) for (job, error), count in counts.items()]
 
 
 class LaunchSummary(BaseModel):
@@ -56,6 +77,7 @@ class LaunchSummary(BaseModel):
     reused: int
     """How many trials earlier launches had finished."""
     failures: list[FailedTrial]
+    blocked: list[BlockedTrials] = []
     checks: list[CheckResult]
     notes: list[str]
     deadline: str | None = None

@@ -22,6 +22,7 @@ from tfjobs_worker.protocol import read_record, write_record
 
 from ..core.files import remove_tree
 from ..manifest import Job
+from ..manifest.needs import INPUTS
 from ..manifest.paths import on_host
 
 RECORD = "working-folder.json"  # in an attempt's folder, for as long as the attempt is open
@@ -256,7 +257,8 @@ def _make_a_spare(spare: Path, work_dir: Path, parts: list[str], contents: _Cont
 def explain_missing(paths: Iterable[str], root: Path, work_dir: Path, error: str) -> str | None:
     """Advice for a failure on a path that is there at the user's desk, but not for the trial."""
     if os.strerror(errno.EROFS) in error:
-        return 'Trials may write to their working folder and the job\'s "outputs", but not "data".'
+        what = f"{INPUTS}/" if f"{INPUTS}/" in error else '"data"'
+        return f'Trials may write to their working folder and the job\'s "outputs", but not {what}.'
     for named in paths:
         near = not os.path.isabs(named) or named.startswith(str(work_dir))
         as_written = os.path.relpath(work_dir / named, work_dir) if near else named

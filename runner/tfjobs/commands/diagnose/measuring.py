@@ -58,7 +58,7 @@ class Bench:
         default = manifest.default_results.with_name(f"{manifest.name}.diagnose")
         self.results = ResultsFolder(out or default)
         batch = read_batch(manifest, self.results, [only] if only else [])
-        self.job = next(iter(batch.jobs.values())).job
+        self.job = batch.jobs[only or next(iter(batch.jobs))].job
         executor = executors.resolve(executor, self.results)
         self._executor = executors.open_executor(executor, self.results, manifest)
         self._options = Options(
@@ -90,7 +90,11 @@ class Bench:
             return {}
         self._jobs.update(runnable)
         indices = dict.fromkeys(self._jobs, self._manifest.indices[self.job.name])
-        derived = replace(self._manifest, jobs=list(self._jobs.values()), indices=indices)
+        # The jobs that it needs run too, in full, and once for all the variants.
+        others = [j for j in self._manifest.jobs if self.job.needs and j.name not in self._jobs]
+        indices |= {job.name: self._manifest.indices[job.name] for job in others}
+        others = [job.model_copy(update={"dependents": []}) for job in others]
+        derived = replace(self._manifest, jobs=[*others, *self._jobs.values()], indices=indices)
         options = replace(self._options, only=list(runnable))
         if run_launch(derived, options, self._progress).interrupted:
             raise KeyboardInterrupt
@@ -112,6 +116,7 @@ class Bench:
             "repeats": 1,
             "retries": 0,
             "checks": [],
+            "dependents": [],
         }
         return job.model_copy(update=changes)
 

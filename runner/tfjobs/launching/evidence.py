@@ -1,0 +1,104 @@
+"""Reading from the results what `planning.needs` asks about the runs that other trials need."""
+
+from collections.abc import Mapping, Sequence
+
+from ..analysis.checks import Checker
+from ..analysis.text import values_text
+from ..analysis.winner import NoWinner, choose_winner
+from ..core.digest import digest
+from ..core.goals import Objective
+from ..manifest import Job, Manifest
+from ..manifest.paths import on_host
+from ..planning.history import Run
+from ..planning.needs import Product
+from ..results import products
+from ..results.folder import ResultsFolder
+from ..results.records import Execution
+from ..results.rows import current_rows
+from ..results.trial import Trial
+from ..source.data import scan_data
+
+
+class StoredEvidence:
+    """The `Evidence` of a results folder. Only the launch that has its lock `may_write` there."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        results: ResultsFolder,
+        executions: Mapping[str, list[Execution]],
+        *,
+        may_write: bool,
+    ) -> None:
+        self._root, self._results, self._executions = manifest.root, results, executions
+        self._jobs = {job.name: job for job in manifest.jobs}
+        self._may_write = may_write
+        self._checker = Checker(results.summaries())
+        self._records: dict[tuple[str, int], products.FilesRecord | None] = {}
+
+    def product_of(self, job: Job, run: Run) -> Product | None:
+        execution = self._execution(run)
+        folder = str(execution.work_dir.relative_to(self._results.trials))
+        if not execution.attempts[-1].files.outcome.exists():
+            return Product(folder, "")  # `plan` sees this, before a launch has fetched the files.
+        if not self._is_intact(run):
+            return None
+        key = run.trial.id, run.number
+        record = self._records.get(key)
+        if record is None:
+            stamps = [scan_data(on_host(self._root, path)).stamp for path in job.outputs]
+            record = products.read_files(execution.work_dir, digest(stamps) if stamps else None)
+            self._records[key] = record
+            if self._may_write:
+                products.save_record(execution.folder, record)
+        return Product(folder, record.digest, record.outputs)
+
+    def what_is_gone(self, job: Job, run: Run) -> str | None:
+        dependents = [self._jobs[name] for name in job.dependents if name in self._jobs]
+        written = [on_host(self._root, path) for path in job.outputs]
+        for reader in dependents if written else ():
+            for path in reader.data:
+                place = on_host(self._root, path)
+                if any(map(place.is_relative_to, written)) and not place.exists():
+                    return f"{path} is missing"
+        is_taken = any(need.job == job.name for other in dependents for need in other.needs)
+        is_settled = self._execution(run).attempts[-1].files.outcome.exists()
+        if is_taken and is_settled and not self._is_intact(run):
+            return "its files were changed or removed"
+        return None
+
+    def missing_data(self, job: Job) -> str | None:
+        return next((path for path in job.data if not on_host(self._root, path).exists()), None)
+
+    def best_of(
+        self, job: Job, trials: Sequence[Trial], objective: Objective | None
+    ) -> Trial | str:
+        rows = current_rows(trials, self._executions)
+        try:
+            return choose_winner(job, rows, objective).best_repeat.trial
+        except NoWinner as why:
+            return str(why)
+
+    def failed_check(self, job: Job, trials: Sequence[Trial], *, on_best: bool) -> str | None:
+        rows = current_rows(trials, self._executions)
+        results = self._checker.of_the_best if on_best else self._checker.of_each_setting
+        for result in results(job, rows):
+            if not result.passed:
+                setting = f" for {values_text(result.values)}" if result.values else ""
+                return f"{result.metric}{setting} {result.problem}"
+        return None
+
+    def _execution(self, run: Run) -> Execution:
+        return next(e for e in reversed(self._executions[run.trial.id]) if e.number == run.number)
+
+    def _is_intact(self, run: Run) -> bool:
+        """Returns whether its files are as when first taken. It looks once in a launch."""
+        key, execution = (run.trial.id, run.number), self._execution(run)
+        if key not in self._records:
+            stored = products.load_record(execution.folder)
+            if stored is None:
+                return execution.work_dir.is_dir()
+            record = self._records[key] = products.if_unchanged(stored, execution.work_dir)
+            if record and record != stored and self._may_write:
+                products.save_record(execution.folder, record)
+        return self._records[key] is not None

@@ -1,0 +1,65 @@
+"""The entries of a job's `needs`."""
+
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, BeforeValidator, WrapValidator, model_validator
+from pydantic_core.core_schema import ValidatorFunctionWrapHandler
+
+from ..core.goals import Goal, Objective
+from .fields import Strict
+
+INPUTS = "inputs"  # The folder, within a trial's own, that has the files of what it needs.
+
+
+def _flag_or_names(given: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Gives one message for a wrong value, where pydantic would give one for each type."""
+    are_names = isinstance(given, list) and all(isinstance(name, str) for name in given)
+    if not (are_names or isinstance(given, bool)):
+        raise ValueError('use true, or a list of names such as ["lr"]')
+    return validate(given)
+
+
+class Need(Strict):
+    job: str
+    take: Literal["matching", "best", "all"] = "matching"
+    """Which of its trials: the one that agrees in the values both jobs have, the best, or all."""
+    metric: Annotated[str, AfterValidator(lambda name: name.removeprefix("metric_"))] | None = None
+    """What the best is judged by."""
+    goal: Goal | None = None
+    values: Annotated[bool | list[str], WrapValidator(_flag_or_names)] = False
+    """Hands on the taken trial's values, or those listed, where this job has none of that name."""
+
+    @property
+    def place(self) -> str:
+        """Where a trial sees the files."""
+        return f"{INPUTS}/{self.job}"
+
+    @property
+    def objective(self) -> Objective | None:
+        return Objective(self.metric, self.goal) if self.metric and self.goal else None
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.take != "best" and (self.metric or self.goal):
+            raise ValueError('`metric` and `goal` choose the best trial; add "take": "best"')
+        if self.goal and not self.metric:
+            raise ValueError("`goal` says which way a `metric` should go; name the metric")
+        if self.take == "all" and self.values:
+            raise ValueError('`values` come from one trial; take "best" or "matching"')
+        return self
+
+
+def _name_or_keys(given: object) -> object:
+    return {"job": given} if isinstance(given, str) else given
+
+
+NeedEntry = Annotated[Need, BeforeValidator(_name_or_keys, json_schema_input_type=str | Need)]
+
+
+class HandedValue(NamedTuple):
+    """A value that a job gets from one that it needs."""
+
+    job: str
+    name_there: str
+    choices: list[object]
+    is_always_given: bool

@@ -1,0 +1,92 @@
+"""`"take": "matching"`: finding the setting of one job that agrees with a setting of another."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tfjobs_worker.protocol import plain_name
+
+from ..core.digest import canonical
+from ..manifest import Job
+from ..manifest.needs import Need
+from ..results.trial import Values
+from .trials import value_sets
+
+_OTHER_WAYS = 'give the need "take": "best" or "all"'
+
+
+def _by_plain_name(values: Values) -> Values:
+    return {plain_name(name): value for name, value in values.items()}
+
+
+def _text(values: Values) -> str:
+    return " ".join(f"{name}={canonical(value)}" for name, value in values.items())
+
+
+def _part(values: Values, names: frozenset[str]) -> str:
+    return canonical({name: values[name] for name in names})
+
+
+class Matcher:
+    """Looks up a job's settings. A look-up takes no longer for a job with many."""
+
+    def __init__(self, job: Job) -> None:
+        # `cases` may give settings different names, and then they share different ones.
+        self._by_names: dict[frozenset[str], list[Values]] = defaultdict(list)
+        for values in value_sets(job):
+            self._by_names[frozenset(map(plain_name, values))].append(values)
+        self._indices: dict[tuple[frozenset[str], frozenset[str]], dict[str, list[Values]]] = {}
+
+    def agreeing_with(self, values: Values) -> list[Values]:
+        """Returns the settings that have the same value for each name that both have."""
+        wanted, found = _by_plain_name(values), []
+        for names, settings in self._by_names.items():
+            shared = names.intersection(wanted)
+            if (names, shared) not in self._indices:
+                index = self._indices[names, shared] = {}
+                for setting in settings:
+                    index.setdefault(_part(_by_plain_name(setting), shared), []).append(setting)
+            found += self._indices[names, shared].get(_part(wanted, shared), [])
+        return found
+
+
+def why_unmatched(job: Job, upstream: Job) -> str | None:
+    """Returns why some trial of the job has not exactly one matching trial, if that is so."""
+    name = upstream.name
+    if upstream.search:
+        return f"{name} searches for its values, so no trial is known to match; {_OTHER_WAYS}"
+    theirs = set(map(plain_name, upstream.value_names))
+    if searched := [its for its in job.searched if plain_name(its) in theirs]:
+        return f"{searched[0]} is searched here and set in {name}; put it in this job's `grid`"
+    if 1 < upstream.repeats < job.repeats:
+        return (
+            f"each repeat takes the same repeat of {name}, which has only {upstream.repeats}; "
+            f"give both the same `repeats`, or {_OTHER_WAYS}"
+        )
+    matcher = Matcher(upstream)
+    for values in value_sets(job):
+        found, trial = matcher.agreeing_with(values), _text(values) or "this job"
+        if not found:
+            shared = _text({n: v for n, v in values.items() if plain_name(n) in theirs})
+            return f"no trial of {name} has {shared}; give both jobs the same, or {_OTHER_WAYS}"
+        if found[1:]:
+            differing = ", ".join(_varying(found))
+            return (
+                f"{len(found):,} settings of {name} match {trial}, and differ in {differing}; "
+                f"give this job {differing} too, or {_OTHER_WAYS}"
+            )
+    return None
+
+
+def surprises(job: Job, need: Need, upstream: Job) -> Iterator[str]:
+    """Yields a warning wherever a trial takes something else than its values suggest."""
+    if need.take == "matching" and job.repeats < upstream.repeats:
+        yield f"it takes only {job.repeats} of the {upstream.repeats} repeats of {need.job}"
+    if need.take == "best":
+        theirs = set(map(plain_name, _varying(value_sets(upstream))))
+        if both := [name for name in _varying(value_sets(job)) if plain_name(name) in theirs]:
+            yield f"every trial takes the one best of {need.job}, whatever its own {both[0]}"
+
+
+def _varying(settings: list[Values]) -> list[str]:
+    names = {name: None for values in settings for name in values}
+    return [n for n in names if len({canonical(values.get(n, [n])) for values in settings}) > 1]
