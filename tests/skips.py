@@ -12,6 +12,7 @@ HOW_TO_GET = {
     "TensorFlow": "leave out --quick",
     "Slurm": 'as root on Debian, run eval "$(scripts/test-cluster start)"',
     "Apptainer": 'as root on Debian, run eval "$(scripts/test-cluster start)"',
+    "other engines": "as root on Debian, set TFJOBS_TEST_ENGINES='podman podman-rootless'",
     "engine": ENGINE,
     "Chromium": "apt-get install chromium",
     "jemalloc": "apt-get install libjemalloc2",

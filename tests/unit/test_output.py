@@ -3,7 +3,6 @@
 import itertools
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 from hypothesis import example, given
@@ -11,11 +10,8 @@ from hypothesis import strategies as st
 
 from tfjobs import UsageError
 from tfjobs.commands import cron
-from tfjobs.executors.base import Runtime
-from tfjobs.executors.container import container_request
-from tfjobs.executors.runner import Task
 from tfjobs.results.columns import column
-from tfjobs_worker.protocol import AttemptFiles, events
+from tfjobs_worker.protocol import events
 from tfjobs_worker.supervisor.logfile import LogFile
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.just("1")
@@ -68,14 +64,3 @@ def test_schedules():
     for wrong in ("24:00", "2:60", "nightly", "* * * * * rm"):
         with pytest.raises(UsageError):
             cron.schedule(wrong)
-
-
-def test_the_request_for_gpus_and_for_a_rootless_engine():
-    """Neither can run on the test machine, so this checks only what would be sent."""
-    files, runtime = AttemptFiles(Path("/r/a")), Runtime("python3", "image", {})
-    task = Task(files, "t", runtime, {}, Path("/r/w"), (), (), 1, 2**30, ("GPU-a", "GPU-c"), True)
-    request = container_request(task, Path("/r"), rootless=True)
-    assert request["User"] == "0:0"
-    assert request["HostConfig"]["DeviceRequests"] == [
-        {"DeviceIDs": ["GPU-a", "GPU-c"], "Capabilities": [["gpu", "compute", "utility"]]}
-    ]

@@ -116,7 +116,7 @@ class _Watch:
         self._rescan_at, self._sample_at, self._metrics_at = _RESCAN_S, _TICK_S, _FIRST_PARQUET_S
         self._stopped_for: StopReason | None = None
         self._kill_at = float("inf")
-        self._cgroup = find_cgroup(request.own_cgroup)
+        self._cgroup = find_cgroup(request.own_cgroup, request.memory_limit)
 
     def until_the_trial_ends(self) -> ProcessExit:
         woken, waker = os.pipe()

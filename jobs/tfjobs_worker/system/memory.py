@@ -16,6 +16,7 @@ import psutil
 from ..protocol import MIB, MemorySample
 
 _OOM_COUNTERS = ("/sys/fs/cgroup{}/memory.events", "/sys/fs/cgroup/memory{}/memory.oom_control")
+_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
 
 
 def _kib_fields(path: str, *names: str) -> int | None:
@@ -53,15 +54,23 @@ def tree_memory(pids: Sequence[int]) -> int:
     return max(largest, sum(map(_proportional_memory, pids)))
 
 
-def find_cgroup(pattern: str | None) -> str | None:
+def find_cgroup(pattern: str | None, memory_limit: int) -> str | None:
     """Returns the path of this process's memory cgroup, if it matches a request's `own_cgroup`."""
-    if not pattern:
-        return pattern
+    paths = []
     with suppress(OSError):
-        listed = Path("/proc/self/cgroup").read_text()
-        if found := re.search(rf"^(?:0:|\d+:memory):({pattern})$", listed, re.MULTILINE):
-            return found[1]
-    return None
+        paths = re.findall(r"(?m)^(?:0:|\d+:memory):(.*)$", Path("/proc/self/cgroup").read_text())
+    if pattern == "":
+        # A rootless engine may leave a container in a cgroup that others share, and their kills
+        # would pass for ours. A container's own has about the limit that was asked for.
+        return next((path for path in ("", *paths) if _limit_of(path) < 2 * memory_limit), None)
+    return next((path for path in paths if pattern and re.fullmatch(pattern, path)), None)
+
+
+def _limit_of(cgroup: str) -> float:
+    for pattern in _LIMITS:
+        with suppress(OSError, ValueError):  # Without a limit, cgroup v2 has the word "max".
+            return int(Path(pattern.format(cgroup)).read_text())
+    return float("inf")
 
 
 def oom_kills(cgroup: str) -> int:

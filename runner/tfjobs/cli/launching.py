@@ -85,11 +85,18 @@ def plan(
 @executor_option
 @only_option
 @click.option("--export", type=PATH, metavar="DIR", help=EXPORT_HELP)
-def build(manifest: Path, executor: str, only: list[str], export: Path | None) -> None:
+@click.option(
+    "--platform",
+    type=click.Choice(["linux/amd64", "linux/arm64"]),
+    help="The cluster's, if --export is for another kind of machine.",
+)
+def build(
+    manifest: Path, executor: str, only: list[str], export: Path | None, platform: str | None
+) -> None:
     """Build a manifest's images or environments ahead of time."""
     from ..commands.build import run
 
-    run(manifest, executor, only, export)
+    run(manifest, executor, only, export, platform)
 
 
 @click.command()

@@ -1,6 +1,9 @@
 """`tfjobs doctor`: report what this machine can run, and how to fix what it cannot."""
 
+import importlib.metadata
+import platform
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,8 +15,15 @@ from ..results.folder import ResultsFolder
 from .output import say, to_json
 
 
+def _versions() -> str:
+    conda = " from conda" if Path(sys.base_prefix, "conda-meta").is_dir() else ""
+    python = f"Python {platform.python_version()}{conda} at {sys.executable}"
+    return f"{importlib.metadata.version('tfjobs')} on {python}, {platform.platform()}"
+
+
 def examine() -> Iterator[Finding]:
     """Yields a finding about each thing that trials depend on."""
+    yield Finding("tfjobs", Level.OK, _versions())
     default, results = executors.resolve(executors.AUTO, None), ResultsFolder(Path.cwd())
     for name in executors.names():
         yield from executors.executor_for(name, results).examine(is_default=name == default)

@@ -1,9 +1,13 @@
 """Converts images for Apptainer. They are named by their contents, so a cluster builds none."""
 
+import json
 import os
+import platform
 import subprocess
+import tarfile
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -17,6 +21,7 @@ from ..manifest import Job
 from ..software.recipe import Recipe
 
 _DOCKERFILES = ("Dockerfile", "Dockerfile.gpu", "Dockerfile.extras", "Dockerfile.adapt")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}  # The names that images have for them.
 _PACKED, _UNPACKED, _ARCHIVE = ".sif", ".dir", ".tar"
 
 
@@ -44,9 +49,27 @@ def tag_of(image: Path) -> str:
 
 
 def newest_for(job: Job) -> Path | None:
-    """Returns the newest archive or converted image that has the job's software."""
-    found = image_folder().glob(f"[!.]*+{_contents(job)}.*")
-    return max(found, key=os.path.getmtime, default=None)
+    """Returns the newest archive or converted image that has the job's software and runs here."""
+    found = list(image_folder().glob(f"[!.]*+{_contents(job)}.*"))
+    here = _ARCHITECTURES.get(platform.machine(), platform.machine())
+    fitting = [image for image in found if architecture_of(image) in (None, here)]
+    if found and not fitting:
+        raise MachineError(
+            f"{found[0]} is for {architecture_of(found[0])}, and this machine is {here}. "
+            f"Export it again, with `tfjobs build MANIFEST --export DIR --platform linux/{here}`."
+        )
+    return max(fitting, key=os.path.getmtime, default=None)
+
+
+def architecture_of(image: Path) -> str | None:
+    """Returns the architecture of an exported archive, and None for anything else."""
+    if image.suffix == _ARCHIVE:
+        # Apptainer says what is wrong with a damaged one.
+        with suppress(tarfile.TarError, LookupError, ValueError), tarfile.open(image) as archive:
+            listing = archive.extractfile("manifest.json")
+            config = listing and archive.extractfile(json.load(listing)[0]["Config"])
+            return str(json.load(config)["architecture"]) if config else None
+    return None
 
 
 def converted(image: Path) -> Path | None:

@@ -1,22 +1,19 @@
-"""Describes the container for a task: its mounts, variables and limits. It starts nothing."""
+"""The mounts and variables of a task's container, under any engine. It starts nothing."""
 
 import getpass
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import platformdirs
 
 from tfjobs_worker.protocol import BUNDLED, AttemptFiles
 
 from ..core.digest import digest
-from ..core.units import MIB
 from ..manifest import Job
 from .base import Refusal
 from .runner import Task
 
-TRIAL_LABEL = "tfjobs.trial"
-RESULTS_LABEL = "tfjobs.results"
 _PRELOADS = {"glibc": "", "jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
 
 
@@ -87,47 +84,3 @@ def binds_of(task: Task) -> list[Bind]:
     for path in (*_caches(), *task.writable):
         binds[path] = Bind(path, path.resolve(), False)
     return sorted(binds.values())
-
-
-def _mounts(task: Task) -> list[dict[str, Any]]:
-    binds = binds_of(task)
-    mounts = [
-        {"Type": "bind", "Source": str(source), "Target": str(target), "ReadOnly": read_only}
-        for target, source, read_only in binds
-    ]
-    # /tmp is a volume, because a tmpfs would count against the memory limit.
-    has_tmp = any(bind.target == Path("/tmp") for bind in binds)
-    return mounts if has_tmp else [{"Type": "volume", "Target": "/tmp"}, *mounts]
-
-
-def container_request(task: Task, results: Path, *, rootless: bool) -> dict[str, Any]:
-    """Returns the body of the engine's `POST /containers/create`."""
-    host: dict[str, Any] = {
-        "Mounts": _mounts(task),
-        "Tmpfs": {"/var/tmp": ""},
-        "ReadonlyRootfs": True,  # A write that would vanish with the container fails instead.
-        "Memory": task.memory,
-        "MemorySwap": task.memory,
-        "ShmSize": max(64 * MIB, task.memory // 2),
-        "NanoCpus": round(task.cpus * 1e9),
-        "CapDrop": ["ALL"],
-        "SecurityOpt": ["no-new-privileges", "label=disable"],  # SELinux would bar the mounts.
-        "GroupAdd": [] if rootless else [str(group) for group in os.getgroups()],
-        "NetworkMode": "default" if task.network else "none",
-        "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
-    }
-    if task.gpu_ids:
-        capabilities = [["gpu", "compute", "utility"]]
-        host["DeviceRequests"] = [{"DeviceIDs": list(task.gpu_ids), "Capabilities": capabilities}]
-    return {
-        "Image": task.runtime.image,
-        "Entrypoint": task.command,  # The supervisor does the work of an init process.
-        "Cmd": [],
-        "Healthcheck": {"Test": ["NONE"]},
-        "WorkingDir": str(task.worker_root),
-        "Env": [f"{name}={value}" for name, value in environment_of(task).items()],
-        # Under a rootless engine, root in the container is the caller outside it.
-        "User": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
-        "Labels": {TRIAL_LABEL: task.trial_id, RESULTS_LABEL: str(results)},
-        "HostConfig": host,
-    }

@@ -3,6 +3,7 @@
 import ctypes.util
 import functools
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -22,6 +23,7 @@ from . import machine
 from .base import Finding, Level, Refusal, Runtime, Say, Termination
 from .docker.settings import client_variables
 from .fork import ForkingRunner
+from .proxies import PROXY_VARIABLES
 from .runner import Runner, Task
 from .shared_folder import SharedFolderExecutor
 
@@ -31,7 +33,7 @@ _MARKER = "TFJOBS_ATTEMPT"
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "KERAS_HOME"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "XDG_CACHE_HOME"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+    *PROXY_VARIABLES,
     *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
 )
 
@@ -110,9 +112,10 @@ class ProcessExecutor(SharedFolderExecutor):
     def examine(self, *, is_default: bool) -> Iterator[Finding]:
         if not is_default:
             return
-        yield Finding(
-            "executor", Level.NOTE, "no Docker engine is set up, so trials run as processes"
-        )
+        text = "no Docker engine is set up, so trials run as processes"
+        if shutil.which("podman"):
+            text += "; to use Podman, run `systemctl --user enable --now podman.socket`"
+        yield Finding("executor", Level.NOTE, text)
         yield machine.examine_capacity(self.capacity())
         if version := installed_tensorflow():
             yield Finding("tensorflow", Level.OK, f"{version} is installed here")

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tarfile
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -21,15 +22,27 @@ from ...manifest import Software
 from ...manifest.releases import has_keras_2
 from ...manifest.requirements import TENSORFLOW_NAMES
 from ...software.recipe import Recipe
+from ..proxies import own_proxies
+from .settings import proxies_for_containers
 
 IMAGE_LABEL = "tfjobs.image"
 _BASE_FOR_KERAS_2 = "python:3.11.13-slim-bookworm"
 _FAILURES = (docker.errors.DockerException, requests.RequestException, StoreError)
 
 
+def default_base() -> str:
+    """Returns the image that ours are built on, unless a manifest names another."""
+    named = re.findall(r"^ARG BASE_IMAGE=(\S+)", shipped("Dockerfile").read_text(), re.MULTILINE)
+    return os.environ.get("TFJOBS_BASE_IMAGE") or named[0]
+
+
 class ImageBuilder:
-    def __init__(self, api: Any, say: Callable[[str], None]) -> None:
-        self._api, self._say = api, say
+    """Builds for the engine's own architecture, unless another is `wanted`."""
+
+    def __init__(
+        self, api: Any, say: Callable[[str], None], native: str, wanted: str | None = None
+    ) -> None:
+        self._api, self._say, self._native, self._wanted = api, say, native, wanted
 
     def image_for(self, software: Software, *, gpu: bool) -> str:
         """Returns the tag of an image that has the software, building what is missing."""
@@ -40,6 +53,8 @@ class ImageBuilder:
         arguments = {"TENSORFLOW": recipe.tensorflow, "PINS": "pins.txt"}
         if has_keras_2(recipe.tensorflow):
             arguments["BASE_IMAGE"] = _BASE_FOR_KERAS_2
+        if not base and self._wanted not in (None, self._native):
+            base = arguments.get("BASE_IMAGE") or default_base()  # Its id sets the tag apart.
         image = self._layer(
             f"{'gpu' if gpu else 'cpu'}-{recipe.tensorflow}",
             "Dockerfile.gpu" if gpu else "Dockerfile",
@@ -57,22 +72,50 @@ class ImageBuilder:
         kind = image.removeprefix("tfjobs:").rpartition("-")[0]
         return self._layer(f"{kind}-extras", "Dockerfile.extras", {"BASE_IMAGE": image}, files)
 
+    def has(self, name: str) -> bool:
+        return self._inspect(name) is not None
+
+    def pull(self, name: str) -> None:
+        def send() -> Any:
+            options = {"stream": True, "decode": True, "platform": _platform(self._wanted)}
+            try:
+                return self._api.pull(name, **options)
+            except _FAILURES:  # Under cron, the credential helper may not be on PATH.
+                return self._api.pull(name, **options, auth_config={})
+
+        self._say(f"pulling {name}" + (f" for {self._wanted}" if self._wanted else ""))
+        self._follow(f"{name} could not be pulled", send)
+
     def _base(self, name: str) -> dict[str, str]:
         """Returns the base image as a build argument: its id, so a new base gives a new tag."""
-        if self._id_of(name) is None:
-            self._say(f"pulling {name}")
-            self._follow(f"{name} could not be pulled", lambda: self._pull(name))
-        return {"BASE_IMAGE": self._id_of(name) or name}
+        if self._wanted and not self._suits(name):
+            name = self._pulled_aside(name)
+        elif not self.has(name):
+            self.pull(name)
+        return {"BASE_IMAGE": self._inspect(name)["Id"] if self.has(name) else name}
 
-    def _pull(self, name: str) -> Any:
-        try:
-            return self._api.pull(name, stream=True, decode=True)
-        except _FAILURES:  # Under cron, the credential helper may not be on PATH.
-            return self._api.pull(name, stream=True, decode=True, auth_config={})
+    def _pulled_aside(self, name: str) -> str:
+        """Returns a name for the wanted architecture's image. Launches here keep the usual one."""
+        alias = f"tfjobs-base:{self._wanted}-{digest(name, 12)}"
+        if not self.has(alias):
+            before = self._inspect(name)
+            self.pull(name)
+            if self._suits(name):
+                self._api.tag(name, *alias.split(":"))
+            if before and "@" not in name:
+                self._api.tag(before["Id"], *docker.utils.parse_repository_tag(name))
+            elif not before:
+                self._api.remove_image(name)
+        if not self.has(alias):
+            raise MachineError(f"{name} does not exist for {self._wanted}; name another image")
+        return alias
 
-    def _id_of(self, name: str) -> str | None:
+    def _suits(self, name: str) -> bool:
+        return self.has(name) and self._inspect(name)["Architecture"] == self._wanted
+
+    def _inspect(self, name: str) -> Any:
         try:
-            return str(self._api.inspect_image(name)["Id"])
+            return self._api.inspect_image(name)
         except docker.errors.NotFound:
             return None
 
@@ -82,20 +125,24 @@ class ImageBuilder:
         """Returns the tag for the Dockerfile and these files, building it if it is missing."""
         context = {"Dockerfile": shipped(dockerfile).read_text(), **files}
         tag = f"tfjobs:{kind}-{digest([context, arguments], 12)}"
-        if self._id_of(tag) is None:
+        if not self.has(tag):
             self._say(f"building {tag}; later launches reuse it")
             self._follow(f"{tag} could not be built", lambda: self._build(tag, context, arguments))
         return tag
 
     def _build(self, tag: str, context: Mapping[str, str], arguments: Mapping[str, str]) -> Any:
+        network = os.environ.get("TFJOBS_BUILD_NETWORK") or None
+        proxies = own_proxies() if network == "host" else proxies_for_containers()
+
         def send() -> Any:
             return self._api.build(
                 fileobj=_archive(context),
                 custom_context=True,
                 tag=tag,
-                buildargs=dict(arguments),
+                buildargs={**proxies, **arguments},  # The image keeps no trace of a proxy.
+                platform=_platform(self._wanted),
                 labels={IMAGE_LABEL: tag},
-                network_mode=os.environ.get("TFJOBS_BUILD_NETWORK") or None,
+                network_mode=network,
                 rm=True,
                 forcerm=True,
                 decode=True,
@@ -117,7 +164,7 @@ class ImageBuilder:
                     raise docker.errors.DockerException(chunk["error"])
                 for line in filter(str.strip, chunk.get("stream", "").splitlines()):
                     last_lines.append(f"  {line}")
-                    if line.startswith("Step "):
+                    if line.startswith(("Step ", "STEP ")):
                         self._say(f"  {' '.join(line.split())[:90]}")
         except _FAILURES as error:
             advice = (
@@ -129,8 +176,17 @@ class ImageBuilder:
                     "The base image's Python does not suit this TensorFlow: 2.12 to 2.15 need "
                     "Python 3.11. Name an image that has it in `software.base_image`."
                 )
+            if any("exec format error" in line.lower() for line in last_lines):
+                advice = (
+                    "The image is for another architecture, which this engine cannot emulate. "
+                    "On Linux, install qemu-user-static."
+                )
             reason = getattr(error, "explanation", None) or error
             raise MachineError("\n".join([f"{failure}: {reason}", *last_lines, advice])) from error
+
+
+def _platform(architecture: str | None) -> str | None:
+    return architecture and f"linux/{architecture}"
 
 
 def save_image(api: Any, tag: str, path: Path) -> None:

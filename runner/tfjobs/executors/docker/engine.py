@@ -3,11 +3,10 @@
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import docker
 import requests
@@ -16,36 +15,23 @@ from ...core.errors import MachineError
 from ...manifest import Job
 from ..apptainer import archive_name
 from ..base import Say
-from .builder import IMAGE_LABEL, ImageBuilder, save_image
+from .builder import IMAGE_LABEL, ImageBuilder, default_base, save_image
+from .info import EngineInfo
 from .settings import engine_setting
 
 T = TypeVar("T")
 ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException)
-TOOLKIT_ADVICE = (
+_CDI_ADVICE = (
+    "For GPUs, Podman needs version 5 and the NVIDIA Container Toolkit: install "
+    "nvidia-container-toolkit and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, "
+    "or use --executor process."
+)
+_TOOLKIT_ADVICE = (
     "For GPUs, Docker needs the NVIDIA Container Toolkit: install nvidia-container-toolkit and "
     "restart Docker, or use --executor process."
 )
 _RESTART_TIMEOUT_S = 60.0  # How long a launch waits for an engine that restarts.
 _CONNECT_TIMEOUT_S = 15
-
-
-@dataclass(frozen=True)
-class EngineInfo:
-    version: str
-    cpus: int
-    memory: int
-    limits_memory: bool
-    is_rootless: bool
-
-    @classmethod
-    def from_answer(cls, answer: Mapping[str, Any]) -> Self:
-        return cls(
-            version=answer["ServerVersion"],
-            cpus=answer["NCPU"],
-            memory=answer["MemTotal"],
-            limits_memory=answer.get("MemoryLimit", True),
-            is_rootless=any("rootless" in name for name in answer.get("SecurityOptions") or ()),
-        )
 
 
 def _connect(setting: tuple[str, str] | None) -> tuple[Any, EngineInfo, str]:
@@ -70,10 +56,12 @@ def _connect(setting: tuple[str, str] | None) -> tuple[Any, EngineInfo, str]:
             client = docker.from_env(
                 environment=environment, timeout=_CONNECT_TIMEOUT_S, max_pool_size=256
             )
-        info = EngineInfo.from_answer(client.api.info())
+        info = EngineInfo.of(client.api)
     except ENGINE_ERRORS as error:
         advice = "Start it, or point DOCKER_HOST at one that runs"
-        if "Permission denied" in str(error):
+        if "podman" in where:
+            advice = "Start it with `systemctl --user start podman.socket`"
+        elif "Permission denied" in str(error):
             advice = "Add yourself to the `docker` group and log in again"
         raise MachineError(
             f"the Docker engine at {where} does not answer ({_root_cause(error)}). "
@@ -89,9 +77,19 @@ def _root_cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _explain_refusal(explanation: str) -> str:
+def toolkit_advice(info: EngineInfo | None) -> str:
+    return _CDI_ADVICE if info and info.is_podman else _TOOLKIT_ADVICE
+
+
+def _explain_refusal(explanation: str, info: EngineInfo) -> str:
     about_gpus = re.search("device driver|nvidia|GPU vendor", explanation)
-    return f"Docker refused: {explanation}" + f". {TOOLKIT_ADVICE}" * bool(about_gpus)
+    return f"{info.product} refused: {explanation}" + f". {toolkit_advice(info)}" * bool(about_gpus)
+
+
+def _tags_of(image: Any) -> set[str]:
+    """Returns an image's tags as Docker spells them. Podman puts a registry before each."""
+    tags = image["RepoTags"] or ()
+    return {tag.removeprefix("localhost/").removeprefix("docker.io/library/") for tag in tags}
 
 
 class Engine:
@@ -99,11 +97,6 @@ class Engine:
 
     def __init__(self) -> None:
         self.api, self.info, self.endpoint = _connect(engine_setting())
-        if not self.info.limits_memory:
-            raise MachineError(
-                f"the Docker engine at {self.endpoint} cannot limit memory. "
-                "Enable its memory cgroup, or use --executor process."
-            )
         self.on_outage: Callable[[], None] = lambda: None
         self._restart_timeout_s = _RESTART_TIMEOUT_S
 
@@ -115,7 +108,7 @@ class Engine:
                 return call()
             except docker.errors.APIError as error:
                 if self.is_up():
-                    raise MachineError(_explain_refusal(error.explanation)) from error
+                    raise MachineError(_explain_refusal(error.explanation, self.info)) from error
             except ENGINE_ERRORS:
                 pass
             self.on_outage()
@@ -132,40 +125,66 @@ class Engine:
             return bool(self.api.ping())
         return False
 
-    def image_for(self, job: Job, say: Say) -> str:
-        """Returns the tag of the job's image, which is built first if need be."""
-        builder, gpu = ImageBuilder(self.api, say), bool(job.resources.gpus)
-        return self.retrying(lambda: builder.image_for(job.software, gpu=gpu))
+    def image_for(self, job: Job, say: Say, architecture: str | None = None) -> str:
+        """Returns the tag of the job's image, which is built first if need be.
+
+        With an architecture such as amd64, the image is for that and not for this machine.
+        """
+        builder = ImageBuilder(self.api, say, self.info.architecture, architecture)
+        return self.retrying(lambda: builder.image_for(job.software, gpu=bool(job.resources.gpus)))
+
+    def image_with_python(self, say: Say) -> str:
+        """Returns the base image, or one of ours. Only if there is neither, it pulls the base."""
+        base, builder = default_base(), ImageBuilder(self.api, say, self.info.architecture)
+        if self.retrying(lambda: builder.has(base)):
+            return base
+        if ours := self._own_images():
+            return min(ours, key=lambda tag: ours[tag]["Size"])
+        builder.pull(base)
+        return base
 
     def variables_of(self, image: str) -> dict[str, str]:
         """Returns the environment variables that the image sets."""
-        config = self.retrying(lambda: self.api.inspect_image(image))["Config"]
-        return dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
+        entries = self._inspect(image)["Config"].get("Env") or ()
+        return dict(entry.partition("=")[::2] for entry in entries)
 
-    def export(self, job: Job, folder: Path, say: Say) -> Path:
+    def _inspect(self, image: str) -> Any:
+        return self.retrying(lambda: self.api.inspect_image(image))
+
+    def export(self, job: Job, folder: Path, say: Say, architecture: str | None = None) -> Path:
         """Saves the job's image under the name that a cluster looks for, and returns its path."""
-        tag = self.image_for(job, say)
+        tag = self.image_for(job, say, architecture)
         archive = folder / archive_name(job, tag)
         if not archive.exists():
             self.retrying(lambda: save_image(self.api, tag, archive))
         return archive
+
+    def _own_images(self) -> dict[str, Any]:
+        """Returns the engine's entry for each tag that tfjobs built, newest first."""
+        images = self.retrying(lambda: self.api.images(filters={"label": IMAGE_LABEL}))
+        # Labels are inherited, so a user's image built on ours is told apart by its tag.
+        return {
+            tag: image
+            for image in sorted(images, key=lambda image: -image["Created"])
+            if (tag := image["Labels"][IMAGE_LABEL]) in _tags_of(image)
+        }
 
     def unused_images(self, in_use: Collection[str]) -> dict[str, int]:
         """Returns the size of each tag that tfjobs built, newest first.
 
         It leaves out the tags in use, the images that they are built on, and any with a container.
         """
-        images = self.retrying(lambda: self.api.images(filters={"label": IMAGE_LABEL}))
-        needed = {c["ImageID"] for c in self.retrying(lambda: self.api.containers(all=True))}
-        for image in images:
-            if set(image["RepoTags"] or ()) & set(in_use):
-                needed.update(layer["Id"] for layer in self.api.history(image["Id"]))
-        # Labels are inherited, so a user's image built on ours is told apart by its tag.
+        images = self._own_images()
+        containers = self.retrying(lambda: self.api.containers(all=True))
+        running = {c["ImageID"].removeprefix("sha256:") for c in containers}
+        # An image is built on another if it begins with its layers. Podman's `history` cannot tell.
+        layers = {tag: self._inspect(tag)["RootFS"]["Layers"] for tag in images}
+        kept = [layers[tag] for tag in images if tag in in_use]
         return {
             tag: image["Size"]
-            for image in sorted(images, key=lambda image: -image["Created"])
-            if (tag := image["Labels"][IMAGE_LABEL]) in (image["RepoTags"] or ())
-            and image["Id"] not in needed
+            for tag, image in images.items()
+            if image["Id"].removeprefix("sha256:") not in running
+            and not any(built[: len(layers[tag])] == layers[tag] for built in kept)
         }
 
     def remove_image(self, tag: str) -> None:

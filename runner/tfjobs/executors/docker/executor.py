@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -14,7 +15,8 @@ from ..container import make_caches, refusals_in_a_container, variables_for_imag
 from ..fork import ForkingRunner
 from ..runner import Runner
 from ..shared_folder import SharedFolderExecutor
-from .engine import TOOLKIT_ADVICE, Engine
+from .engine import Engine, toolkit_advice
+from .examining import examine_engine
 from .runner import ContainerRunner
 from .settings import client_variables, engine_variables
 
@@ -35,7 +37,10 @@ class DockerExecutor(SharedFolderExecutor):
         return ForkingRunner(containers, self.results, self.capacity)
 
     def describe(self) -> str:
-        return f"Docker {self._engine.info.version} at {self._engine.endpoint}"
+        info = self._engine.info
+        name = f"{'rootless ' * info.is_rootless}{info.product} {info.version}"
+        caveat = "" if info.limits_memory else ", which leaves memory limits to tfjobs"
+        return f"{name} at {self._engine.endpoint}{caveat}"
 
     def capacity(self) -> Capacity:
         info = self._engine.info  # Docker Desktop has only what its virtual machine has.
@@ -45,6 +50,9 @@ class DockerExecutor(SharedFolderExecutor):
         return refusals_in_a_container(job)
 
     def prepare(self, job: Job, say: Say) -> Runtime:
+        info = self._engine.info
+        if job.resources.gpus and not info.passes_gpus:
+            raise MachineError(f"Podman {info.version} passes on no GPU. {toolkit_advice(info)}")
         image = self._engine.image_for(job, say)
         preload = self._engine.variables_of(image).get("LD_PRELOAD", "")
         make_caches()
@@ -53,17 +61,21 @@ class DockerExecutor(SharedFolderExecutor):
     def examine(self, *, is_default: bool) -> Iterator[Finding]:
         if not is_default:
             return
+        info = None
         try:
             self.connect()
         except MachineError as error:
             yield Finding("executor", Level.PROBLEM, str(error))
         else:
+            info = self._engine.info
             yield Finding("executor", Level.OK, self.describe())
+            yield from examine_engine(self._engine, lambda line: print(line, file=sys.stderr))
             yield machine.examine_capacity(self.capacity())
         gpus = machine.examine_gpus()
         on_wsl = os.path.exists("/dev/dxg")  # There, Docker Desktop brings the toolkit.
-        if gpus.level == Level.OK and not on_wsl and not any(map(shutil.which, _TOOLKIT_PROGRAMS)):
-            gpus = Finding("gpus", Level.NOTE, f"{gpus.text}. {TOOLKIT_ADVICE}")
+        has_toolkit = on_wsl or any(map(shutil.which, _TOOLKIT_PROGRAMS))
+        if gpus.level == Level.OK and (not has_toolkit or (info and not info.passes_gpus)):
+            gpus = Finding("gpus", Level.NOTE, f"{gpus.text}. {toolkit_advice(info)}")
         yield gpus
 
     def cron_variables(self) -> dict[str, str]:

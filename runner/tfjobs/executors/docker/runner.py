@@ -13,9 +13,10 @@ from tfjobs_worker.protocol import AttemptFiles
 
 from ...core.errors import MachineError
 from ..base import Termination
-from ..container import RESULTS_LABEL, container_name, container_request
+from ..container import container_name
 from ..runner import Runner, Task
 from .engine import ENGINE_ERRORS, Engine
+from .request import RESULTS_LABEL, container_request
 
 _DIED_WITH_THE_ENGINE = 255  # The exit status that a restarted engine gives such a container.
 
@@ -43,13 +44,14 @@ class ContainerRunner(Runner):
 
     def start(self, task: Task) -> None:
         name = container_name(task.files)
-        request = container_request(task, self._results, rootless=self._engine.info.is_rootless)
+        request = container_request(task, self._results, self._engine.info)
 
         def send() -> None:
             try:
                 self._api.create_container_from_config(request, name)
             except docker.errors.APIError as error:
-                if error.status_code != 409:
+                # Podman answers 500 for a name that is taken.
+                if error.status_code != 409 and "already in use" not in str(error.explanation):
                     raise
                 if not self._state(name).never_started:
                     return
@@ -83,7 +85,7 @@ class ContainerRunner(Runner):
     def _state(self, name: str) -> _State:
         answer = self._api.inspect_container(name)["State"]
         return _State(
-            never_started=answer["Status"] == "created",
+            never_started=answer["Status"] in ("created", "initialized"),
             is_running=answer["Running"],
             code=answer["ExitCode"],
             out_of_memory=bool(answer.get("OOMKilled")),

@@ -10,6 +10,7 @@ from pathlib import Path
 from ...core.units import MIB
 from ...manifest import Slurm
 from .. import container, process
+from ..proxies import own_proxies
 from ..runner import Task
 from .files import claim_file, job_log
 
@@ -119,7 +120,8 @@ def job_environment(task: Task) -> dict[str, str]:
         del env["CUDA_VISIBLE_DEVICES"]  # Slurm picks the GPUs.
         env.pop("TMPDIR", None)  # The node has its own.
         return env
-    inside = {k: v for k, v in container.environment_of(task).items() if k != "HOME"}
+    inside = own_proxies() | container.environment_of(task)
+    del inside["HOME"]
     outside = ("PATH", "HOME", "USER", "LD_LIBRARY_PATH")
     return {
         **{k: v for k, v in os.environ.items() if k in outside or k.startswith("APPTAINER_")},
