@@ -1,4 +1,7 @@
-"""`run FOLDER` works on one attempt. `serve FOLDER` is the parent for fork isolation."""
+"""`run FOLDER` works on one attempt, and `debug FOLDER` does so on a terminal.
+
+`serve FOLDER` is the parent for fork isolation.
+"""
 
 import os
 import sys
@@ -15,6 +18,10 @@ if __name__ == "__main__":
         from .supervisor.fork_parent import serve
 
         serve(AttemptFiles(Path(folder)))
+    elif command == "debug":
+        from .supervisor.foreground import supervise_in_foreground
+
+        supervise_in_foreground(AttemptFiles(Path(folder)))
     else:
         from .supervisor.watch import supervise
 

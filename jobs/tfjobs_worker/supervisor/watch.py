@@ -46,12 +46,12 @@ _RESCAN_S = 0.5  # Listing the process tree costs far more than measuring it.
 
 
 def supervise(files: AttemptFiles) -> None:
-    with _importable_by_subprocesses():
+    with importable_by_subprocesses():
         _supervise(files, read_record(files.request, Request))
 
 
 @contextmanager
-def _importable_by_subprocesses() -> Iterator[None]:
+def importable_by_subprocesses() -> Iterator[None]:
     root = str(Path(__file__).parents[2])
     with ExitStack() as stack:
         if os.pathsep in root:  # PYTHONPATH has no way to quote it.

@@ -96,8 +96,8 @@ def as_text(summary: LaunchSummary) -> str:
     """Returns the summary as it is printed at the end of a launch."""
     lines = list(failure_lines(summary.failures, with_logs=True))
     if summary.failures:
-        command = ["tfjobs", "logs", summary.failures[0].trial_id, summary.results]
-        lines.append(f"\nWhole log: {shlex.join(command)}")
+        trial = shlex.join([summary.failures[0].trial_id, summary.results])
+        lines += [f"\nWhole log: tfjobs logs {trial}", f"Debug it:  tfjobs debug {trial} --pdb"]
     for check in summary.checks:
         if not check.passed:
             setting = f"{check.job} {values_text(check.values)}".strip()

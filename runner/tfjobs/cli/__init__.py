@@ -13,16 +13,20 @@ from tfjobs_worker.protocol import keep_pandas_out
 from ..commands import streams
 from ..core.errors import EXIT_INTERRUPTED, TfjobsError, os_errors_as_machine_errors
 from ..core.terminal import printable
-from . import analysis, launching, reading, setup
+from . import analysis, completion, debugging, launching, reading, setup
+from .guide import CommandsByTask
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=CommandsByTask,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="tfjobs")
 def commands() -> None:
     """Train each TensorFlow model in its own container, and get one Parquet dataset back."""
 
 
-for module in (launching, reading, analysis, setup):
+for module in (launching, reading, debugging, analysis, setup, completion):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             commands.add_command(command)

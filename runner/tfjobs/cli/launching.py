@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ..executors.registry import EXPORT_HELP
+from . import completion
 from .common import (
     PATH,
     executor_option,
@@ -34,7 +35,7 @@ def launch(
 
 
 @click.command("run")
-@click.argument("script")
+@click.argument("script", shell_complete=completion.files)
 @click.argument("values", nargs=-1, metavar="[NAME=VALUE,...]...")
 @click.option(
     "--repeats",
@@ -55,10 +56,7 @@ def launch(
 @launch_options
 @json_option
 def sweep(script: str, values: list[str], repeats: int, data: list[str], **options: Any) -> int:
-    """Sweep a script or notebook with no manifest, and print the table.
-
-    For example: tfjobs run train.py lr=0.1,0.01 epochs=5
-    """
+    """Sweep a script or notebook with no manifest, and print the table."""
     from ..commands.run import Sweep, run
 
     return run(Sweep(script, values, repeats, data), **options)
@@ -114,7 +112,12 @@ def cron(manifest: Path, at: str, quiet: bool, **options: Any) -> None:
 
 @click.command()
 @manifest_argument
-@click.option("--only", metavar="JOB", help="The job to measure.  [default: the first]")
+@click.option(
+    "--only",
+    metavar="JOB",
+    help="The job to measure.  [default: the first]",
+    shell_complete=completion.jobs,
+)
 @click.option(
     "--epochs",
     type=click.IntRange(min=6),

@@ -83,4 +83,5 @@ def binds_of(task: Task) -> list[Bind]:
         binds[path] = Bind(path, path.resolve(), True)
     for path in (*_caches(), *task.writable):
         binds[path] = Bind(path, path.resolve(), False)
+    binds |= {path: Bind(path, copy, False) for path, copy in task.stand_ins.items()}
     return sorted(binds.values())

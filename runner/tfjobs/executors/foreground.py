@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from ..manifest import Job
 from ..planning.ids import AttemptId
+from .base import Runtime, Say
 from .runner import Task
 from .shared_folder import SharedFolderExecutor
 
@@ -19,6 +21,10 @@ _OF_A_TERMINAL = ("TERM", "COLORTERM", "NO_COLOR")
 
 class ForegroundExecutor(SharedFolderExecutor):
     """An executor that `tfjobs debug` can use."""
+
+    def prepare_again(self, job: Job, image: str | None, say: Say) -> Runtime:
+        """Is like `prepare`, but prefers the image that a trial ran in, if that is still here."""
+        return self.prepare(job, say)
 
     def run_in_foreground(self, attempt: AttemptId, stand_ins: Mapping[Path, Path]) -> None:
         """Runs a staged attempt with the caller's streams, and returns once nothing of it is left.

@@ -22,10 +22,10 @@ from ..software.environments import cuda_library_folders, installed_tensorflow, 
 from . import machine
 from .base import Finding, Level, Refusal, Runtime, Say, Termination
 from .docker.settings import client_variables
+from .foreground import ForegroundExecutor, run_as_a_child
 from .fork import ForkingRunner
 from .proxies import PROXY_VARIABLES
 from .runner import Runner, Task
-from .shared_folder import SharedFolderExecutor
 
 # Every process of a task inherits this variable. Unlike a process id, it is never another's.
 _MARKER = "TFJOBS_ATTEMPT"
@@ -88,12 +88,15 @@ def environment_of(task: Task) -> dict[str, str]:
     return {**env, **task.variables, _MARKER: str(task.files.folder)}
 
 
-class ProcessExecutor(SharedFolderExecutor):
+class ProcessExecutor(ForegroundExecutor):
     name = "process"
     capabilities = Capabilities(can_fork=True)
 
     def make_runner(self) -> Runner:
         return ForkingRunner(ProcessRunner(), self.results, self.capacity)
+
+    def attach(self, task: Task) -> None:
+        run_as_a_child(task.command, environment_of(task), task.worker_root)
 
     def describe(self) -> str:
         return "local processes"

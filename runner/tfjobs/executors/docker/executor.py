@@ -12,18 +12,19 @@ from ...planning.capacity import Capabilities, Capacity
 from .. import machine
 from ..base import Finding, Level, Refusal, Runtime, Say
 from ..container import make_caches, refusals_in_a_container, variables_for_image
+from ..foreground import ForegroundExecutor
 from ..fork import ForkingRunner
-from ..runner import Runner
-from ..shared_folder import SharedFolderExecutor
+from ..runner import Runner, Task
 from .engine import Engine, toolkit_advice
 from .examining import examine_engine
 from .runner import ContainerRunner
 from .settings import client_variables, engine_variables
+from .terminal import has_image, run_attached
 
 _TOOLKIT_PROGRAMS = ("nvidia-container-runtime-hook", "nvidia-ctk")
 
 
-class DockerExecutor(SharedFolderExecutor):
+class DockerExecutor(ForegroundExecutor):
     name = "docker"
     capabilities = Capabilities(mounts_data=True, can_fork=True)
     own_cgroup = ""
@@ -35,6 +36,9 @@ class DockerExecutor(SharedFolderExecutor):
     def make_runner(self) -> Runner:
         containers = ContainerRunner(self._engine, self.results.path)
         return ForkingRunner(containers, self.results, self.capacity)
+
+    def attach(self, task: Task) -> None:
+        run_attached(self._engine, task, self.results.path)
 
     def describe(self) -> str:
         info = self._engine.info
@@ -53,7 +57,14 @@ class DockerExecutor(SharedFolderExecutor):
         info = self._engine.info
         if job.resources.gpus and not info.passes_gpus:
             raise MachineError(f"Podman {info.version} passes on no GPU. {toolkit_advice(info)}")
-        image = self._engine.image_for(job, say)
+        return self._runtime_in(self._engine.image_for(job, say), job)
+
+    def prepare_again(self, job: Job, image: str | None, say: Say) -> Runtime:
+        if image and has_image(self._engine, image):
+            return self._runtime_in(image, job)
+        return self.prepare(job, say)
+
+    def _runtime_in(self, image: str, job: Job) -> Runtime:
         preload = self._engine.variables_of(image).get("LD_PRELOAD", "")
         make_caches()
         return Runtime("python3", image, variables_for_image(job, preload))

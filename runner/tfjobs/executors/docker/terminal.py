@@ -9,17 +9,28 @@ import threading
 import tty
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
+from ..container import container_name
 from ..foreground import handling, keys_passed_to
+from ..runner import Task
 from .engine import ENGINE_ERRORS, Engine
+from .request import container_request
 
 _FRAME = struct.Struct(">BxxxL")  # Without a terminal, each piece has its descriptor and size.
 _CHUNK = 65_536
 
 
-def run_attached(engine: Engine, request: dict[str, Any], name: str) -> None:
-    """Creates the container of a `container_request`, and returns once it has been removed."""
+def has_image(engine: Engine, image: str) -> bool:
+    with suppress(*ENGINE_ERRORS):
+        return bool(engine.api.inspect_image(image))
+    return False
+
+
+def run_attached(engine: Engine, task: Task, results: Path) -> None:
+    """Runs the task in a new container, and returns once that has been removed."""
+    name, request = container_name(task.files), container_request(task, results, engine.info)
     api, has_terminal = engine.api, os.isatty(0) and os.isatty(1)
     streams = ("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr")
     request = request | dict.fromkeys(streams, True) | {"Tty": has_terminal}

@@ -1,0 +1,81 @@
+"""`--help`: the commands by task, each with an example."""
+
+from typing import NamedTuple
+
+import click
+
+
+class Entry(NamedTuple):
+    command: str
+    purpose: str
+    examples: tuple[str, ...]
+    """What follows the command's name. The overview shows the first."""
+
+
+TASKS = {
+    "Start": [
+        Entry(
+            "run",
+            "Sweep a script or notebook",
+            ("train.py lr=0.1,0.01", "train.py epochs=5 --repeats 3 --save sweep.json"),
+        ),
+        Entry("init", "Write a manifest", ("train.py", "")),
+        Entry("plan", "See what would run, and why", ("sweep.json", "--only train --json")),
+        Entry("launch", "Run what is not yet done", ("sweep.json", "--only train --parallel 4")),
+    ],
+    "Watch": [
+        Entry(
+            "status", "Show what is done and running", ("--watch", "tfjobs-results/train --json")
+        ),
+        Entry("logs", "Print a trial's log", ("train-3f2a --follow",)),
+        Entry("stop", "End a launch", ("sweep.json",)),
+    ],
+    "Find a fault": [
+        Entry(
+            "debug",
+            "Run a trial again, here",
+            ("train-3f2a --pdb", "3f2a --current", "3f2a --export ../case"),
+        ),
+        Entry("diagnose", "Name what leaks memory", ("--only train",)),
+        Entry("doctor", "Check this machine", ("",)),
+    ],
+    "Compare": [
+        Entry("table", "Rank the settings", ("--metric val_loss", "--by lr --format markdown")),
+        Entry("best", "Print the winner", ("--per dataset", "--json")),
+        Entry("report", "Write report.html", ("sweep.json",)),
+        Entry("export", "Write files for TensorBoard", ("--tensorboard logs",)),
+    ],
+    "Maintain": [
+        Entry("cron", "Print a crontab line", ("--at 02:30",)),
+        Entry("build", "Build the software early", ("sweep.json",)),
+        Entry("collect", "Rebuild the Parquet files", ("sweep.json",)),
+        Entry("clean", "Free disk space", ("--images",)),
+        Entry("schema", "Print the manifest's schema", ("> schema.json",)),
+        Entry("completion", "Set up the Tab key", ("bash >> ~/.bashrc",)),
+    ],
+}
+_ENTRIES = {entry.command: entry for entries in TASKS.values() for entry in entries}
+
+
+def _as_typed(entry: Entry) -> list[str]:
+    return [f"tfjobs {entry.command} {rest}".rstrip() for rest in entry.examples]
+
+
+class CommandsByTask(click.Group):
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        examples = _as_typed(_ENTRIES[cmd.name or ""])
+        # Click does not rewrap a paragraph that begins with this mark.
+        cmd.epilog = "\n  ".join(["\b\nFor example:", *examples])
+        super().add_command(cmd, name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        names = max(map(len, _ENTRIES)) + 2
+        purposes = max(len(entry.purpose) for entry in _ENTRIES.values()) + 2
+        examples = max(len(_as_typed(entry)[0]) for entry in _ENTRIES.values())
+        is_wide = 2 + names + purposes + examples <= formatter.width + 2
+        for task, entries in TASKS.items():
+            with formatter.section(task):
+                for entry in entries:
+                    start = f"  {entry.command:{names}}{entry.purpose}"
+                    gap = " " * (purposes - len(entry.purpose)) if is_wide else "\n    "
+                    formatter.write(f"{start}{gap}{_as_typed(entry)[0]}\n")
