@@ -59,6 +59,8 @@ class Request:
     import_folders: list[str] = field(default_factory=list)  # They are in the working folder.
     sequence: int = 0  # Its launch had begun this many attempts before it.
     pruning: Pruning | None = None
+    git_commit: str | None = None  # These two are for the results. The worker ignores them.
+    git_dirty: bool | None = None
     deadline_at: float | None = None  # In seconds since 1970. It saves its state, and ends then.
     step_limit: int | None = None  # `diagnose` ends it after this many epochs or rounds.
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..results.columns import as_text
@@ -34,14 +34,15 @@ def _parameter(values: dict[str, Any], name: str) -> Any:
     return values[name] if type(values[name]) in (int, float) else as_text(values[name])
 
 
-def _for_reading(row: Sequence[Any], label_count: int) -> list[str]:
-    def score(value: Any) -> str:
-        if not isinstance(value, float):
-            return value or ""
-        return f"{value:.4f}" if 0.001 <= abs(value) < 1e6 or not value else f"{value:.3e}"
+def score_text(value: float | str | None) -> str:
+    if not isinstance(value, float):
+        return value or ""
+    return f"{value:.4f}" if 0.001 <= abs(value) < 1e6 or not value else f"{value:.3e}"
 
+
+def _for_reading(row: Sequence[Any], label_count: int) -> list[str]:
     named = ("" if value is None else " ".join(str(value).split()) for value in row[:label_count])
-    return [*named, *map(score, row[label_count:])]
+    return [*named, *map(score_text, row[label_count:])]
 
 
 def _caption(comparison: Comparison) -> str:
@@ -62,6 +63,11 @@ def text(comparison: Comparison) -> str:
     if len(header) - label_count - 2 > _MOST_REPEATS_SHOWN:
         lines = [line[: label_count + _MOST_REPEATS_SHOWN] + line[-2:] for line in lines]
         caption += f"; the first {_MOST_REPEATS_SHOWN} repeats, and the mean of all"
+    return "\n".join([caption, "", *aligned(lines, label_count), *_footnote(comparison)])
+
+
+def aligned(lines: list[list[str]], label_count: int) -> list[str]:
+    """Returns a line for each row, with its labels set to the left and the rest to the right."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     padded = (
         "  ".join(
@@ -70,35 +76,42 @@ def text(comparison: Comparison) -> str:
         )
         for line in lines
     )
-    return "\n".join([caption, "", *map(str.rstrip, padded), *_footnote(comparison)])
+    return list(map(str.rstrip, padded))
+
+
+def escaped_for_markdown(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&~$!]|(?<!\w)_|_(?!\w))", r"\\\1", text)
+
+
+def markdown_lines(lines: list[list[str]], label_count: int) -> list[str]:
+    """Returns a table whose header is the first of the lines."""
+    header, *rows = (list(map(escaped_for_markdown, line)) for line in lines)
+    rule = ["---"] * label_count + ["---:"] * (len(header) - label_count)
+    return [f"| {' | '.join(line)} |" for line in (header, rule, *rows)]
 
 
 def markdown(comparison: Comparison) -> str:
-    def escaped(cell: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|&~$!]|(?<!\w)_|_(?!\w))", r"\\\1", cell)
-
     header, rows, label_count = _grid(comparison)
-    rule = ["---"] * label_count + ["---:"] * (len(header) - label_count)
-    cells = [
-        list(map(escaped, line)) for line in (header, *(_for_reading(r, label_count) for r in rows))
-    ]
-    lines = (f"| {' | '.join(line)} |" for line in (cells[0], rule, *cells[1:]))
-    return "\n".join(
-        [escaped(_caption(comparison)), "", *lines, *map(escaped, _footnote(comparison))]
-    )
+    lines = markdown_lines([header, *(_for_reading(r, label_count) for r in rows)], label_count)
+    caption, *notes = map(escaped_for_markdown, [_caption(comparison), *_footnote(comparison)])
+    return "\n".join([caption, "", *lines, *notes])
 
 
-def as_csv(comparison: Comparison) -> str:
+def csv_text(lines: Iterable[Sequence[Any]]) -> str:
     def without_formula(cell: Any) -> Any:
         is_formula = isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell)
         return f"'{cell}" if is_formula else cell
 
-    header, rows, _ = _grid(comparison)
     output = io.StringIO()
     # Quoted text stays whole even where a spreadsheet splits on semicolons.
     writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(without_formula, line) for line in (header, *rows))
+    writer.writerows(map(without_formula, line) for line in lines)
     return output.getvalue().rstrip("\n")
+
+
+def as_csv(comparison: Comparison) -> str:
+    header, rows, _ = _grid(comparison)
+    return csv_text([header, *rows])
 
 
 def as_data(comparison: Comparison) -> dict[str, Any]:

@@ -32,7 +32,13 @@ def _ranking_options(command: F) -> F:
 
 @click.command()
 @_ranking_options
-@click.option("--by", multiple=True, metavar="NAMES", help="Group by these parameters only.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="NAMES",
+    help="Group by these parameters only, or across launches by code_id, data_id or git_commit.",
+)
+@click.option("--history", is_flag=True, help="Compare launches, and say if code or data changed.")
 @click.option("--format", "style", type=click.Choice(["text", "markdown", "csv", "json"]))
 def table(style: str | None, as_json: bool, **choice: Any) -> None:
     """Compare settings, best first, with a row for each and a column for each repeat."""

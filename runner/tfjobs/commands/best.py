@@ -9,12 +9,12 @@ from ..core.errors import EXIT_FAILED
 from ..results.columns import as_text
 from ..results.folder import ResultsFolder
 from .output import echo, say, to_json
-from .ranking import compare_results
+from .ranking import compare_results, names_in
 
 
 def run(as_json: bool, per: Sequence[str] = (), **choice: Any) -> int:
     results, comparison = compare_results(**choice)
-    found = contests(comparison, _names(per))
+    found = contests(comparison, names_in(per))
     decided = [contest for contest in found if contest.winner.scores]
     if as_json and per:
         echo(to_json([_as_data(results, contest) for contest in found]))
@@ -37,11 +37,7 @@ def run(as_json: bool, per: Sequence[str] = (), **choice: Any) -> int:
 def winners(per: Sequence[str], **choice: Any) -> list[dict[str, Any]]:
     """Returns what `best --per --json` prints."""
     results, comparison = compare_results(**choice)
-    return [_as_data(results, contest) for contest in contests(comparison, _names(per))]
-
-
-def _names(per: Sequence[str]) -> list[str]:
-    return [name.strip() for given in per for name in given.split(",")]
+    return [_as_data(results, contest) for contest in contests(comparison, names_in(per))]
 
 
 def _heading(contest: Contest) -> str:

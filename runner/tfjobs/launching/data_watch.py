@@ -15,7 +15,7 @@ from tfjobs_worker.protocol import read_record, write_record
 
 from ..core.units import counted
 from ..results.folder import ResultsFolder
-from ..results.provenance import read_provenance, write_provenance
+from ..results.provenance import MIXED_STAMP, read_provenance, write_provenance
 from ..results.records import Execution
 from ..results.serialization import save
 from ..source.data import DataScan, DataScanner
@@ -24,7 +24,6 @@ from .batch import PlannedJob
 _MARK = "data-unchecked.json"
 _CHEAP_S = 0.02  # A check that takes less than this is made after every attempt.
 _MOST_SHARE_OF_TIME = 0.05
-_MIXED = "changed while the trial ran"  # In a provenance, this replaces the data's digest.
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ class DataWatch:
     def _invalidate(self, execution: Execution, changed: list[str]) -> None:
         """Gives it a provenance that no version of the data has, so that it is never reused."""
         provenance = read_provenance(self._results, execution.trial.provenance_id)
-        provenance = replace(provenance, data=provenance.data | dict.fromkeys(changed, _MIXED))
+        provenance = replace(provenance, data=provenance.data | dict.fromkeys(changed, MIXED_STAMP))
         execution.trial = replace(
             execution.trial, provenance_id=write_provenance(self._results, provenance)
         )

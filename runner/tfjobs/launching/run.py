@@ -190,6 +190,7 @@ class _Launch:
             self._options.step_limit,
             self._options.deadline,
         )
+        self._stager = stager
         for path in plan.damaged_files:
             say(f"{path} is damaged, so its trial runs again")
         with suppress(Stopped), self._interrupts.broken_off_by_stop():
@@ -235,7 +236,7 @@ class _Launch:
             for job in sorted(loop.scheduler.abandoned_jobs)
         ]
         notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})
-        notes += undone.notes
+        notes += undone.notes + self._stager.notes
         if self._earlier_owner:
             notes.append(
                 f"this folder held the results of {self._earlier_owner}, now in its history."

@@ -28,6 +28,7 @@ from ..source import workdir
 from ..source.handover import hand_over
 from ..source.routing import SEED
 from .batch import Batch
+from .versions import Versions
 
 _EPOCHS_BETWEEN_RECYCLES = 5  # For the remedy "recycle", unless the job says when to recycle.
 
@@ -46,12 +47,15 @@ class Stager:
     ) -> None:
         self.batch, self.results, self.executor = batch, results, executor
         self.runtimes: dict[str, Runtime] = {}  # Of the jobs that have been prepared.
+        self.notes: list[str] = []  # For the summary.
         self._launch_id, self._step_limit = launch_id, step_limit
+        self._versions = Versions(batch, results)
         self._deadline, self._sequence = deadline, itertools.count()
 
     def set_up(self) -> None:
         """Stores the code and each job's provenance, and creates its `outputs` folders."""
         self._keep_code()
+        self.notes += filter(None, [self._versions.git.problem])  # Asked while the copy is new.
         for planned in self.batch.jobs.values():
             write_provenance(self.results, planned.provenance)
             for written in planned.job.outputs:
@@ -74,6 +78,7 @@ class Stager:
             return Execution(number, folder, action.trial)
 
         new = execution(action.number)
+        self._versions.list_data_of(action.trial)
         new.folder.mkdir(parents=True)
         save(new.record, action.trial)
         if action.checkpoints_from is not None:
@@ -146,6 +151,8 @@ class Stager:
             gpu_memory_mib=_gpu_memory_cap(size, self.executor.capacity()) if size.gpus else None,
             forked=job.isolation == "fork",
             pruning=start.pruning,
+            git_commit=self._versions.git.commit,
+            git_dirty=self._versions.git.is_dirty,
             deadline_at=self._deadline.timestamp if self._deadline else None,
             step_limit=step_limit and max(1, step_limit - steps_done),
         )

@@ -7,6 +7,8 @@ from ..core.digest import digest
 from .folder import ResultsFolder
 from .serialization import load, save, to_plain
 
+MIXED_STAMP = "changed while the trial ran"  # It replaces the digest of such data.
+
 
 @dataclass(frozen=True)
 class Provenance:

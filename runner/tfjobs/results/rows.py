@@ -14,6 +14,7 @@ from tfjobs_worker.protocol.events import Used
 from .columns import columns
 from .folder import ResultsFolder
 from .leaks import Leak
+from .origins import Origins
 from .outcome import Facts, Outcome
 from .records import Execution, current_execution
 from .scores import Metrics, Score, Training, score
@@ -49,6 +50,10 @@ _FIXED = {
     "values_json": pa.string(),
     "models": pa.int64(),
     "score_rule": pa.string(),
+    "git_commit": pa.string(),
+    "git_dirty": pa.bool_(),
+    "code_id": pa.string(),
+    "data_id": pa.string(),
 }
 _USED = {
     "epochs": pa.int64(),
@@ -183,7 +188,8 @@ def _fixed_cells(results: ResultsFolder, row: Row) -> dict[str, Any]:
 def table(results: ResultsFolder, rows: Sequence[Row], *, with_launch_id: bool = False) -> Any:
     """Returns the rows as an Arrow table with the columns of `trials.parquet`."""
     types = _FIXED | ({"launch_id": pa.string()} if with_launch_id else {})
-    cells = [_fixed_cells(results, row) for row in rows]
+    origins = Origins(results)
+    cells = [_fixed_cells(results, row) | vars(origins.of(row.execution)) for row in rows]
     fixed = {name: pa.array([c.get(name) for c in cells], kind) for name, kind in types.items()}
     params = columns("param_", [row.trial.values for row in rows])
     used = _used_columns([row.score.used for row in rows])

@@ -25,7 +25,11 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 def load(path: Path, kind: type[T]) -> T:
     """Returns the record in a file. Raises OSError if it is missing, and ValueError if damaged."""
     with open(path, "rb", buffering=0) as file:  # A buffer would only slow down one whole read.
-        stored = json.load(file)
+        return from_plain(json.load(file), kind)
+
+
+def from_plain(stored: object, kind: type[T]) -> T:
+    """Returns the record that `to_plain` gave this for. Raises ValueError if there is none."""
     record: T = _adapter(kind).validate_python(stored)  # type: ignore[arg-type]
     return record
 

@@ -38,8 +38,13 @@ class DataScanner:
         return found
 
 
-def scan_data(top: Path, unwatched: Collection[Path] = ()) -> DataScan:
-    """Walks a file or folder, following links. The fingerprint leaves out the `unwatched` trees."""
+def scan_data(
+    top: Path, unwatched: Collection[Path] = (), files: list[tuple[str, bytes]] | None = None
+) -> DataScan:
+    """Walks a file or folder, following links. The fingerprint leaves out the `unwatched` trees.
+
+    Each file's name, and its part of the stamp, are added to `files`.
+    """
     stamp, fingerprint = hashlib.sha256(), hashlib.sha256()
     skipped = tuple(f"{os.path.realpath(path)}/" for path in unwatched)
     visited, links = set(), []
@@ -57,6 +62,8 @@ def scan_data(top: Path, unwatched: Collection[Path] = ()) -> DataScan:
             if not is_folder:
                 line = b"%s\0%d\0%d\0" % (encoded, status.st_size, status.st_mtime_ns)
                 stamp.update(line)
+                if files is not None:
+                    files.append((name, line))
                 if is_watched and stat.S_ISREG(status.st_mode):
                     fingerprint.update(b"%s%d\0%d\0" % (line, status.st_ino, status.st_ctime_ns))
             elif (status.st_dev, status.st_ino) not in visited:

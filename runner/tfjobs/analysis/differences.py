@@ -1,0 +1,112 @@
+"""Naming what differs between two runs: files of the code, files of the data, and the machine."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeVar
+
+from ..core.digest import canonical
+from ..results.folder import ResultsFolder
+from ..results.listings import Listing, read_listing
+from ..results.origins import Origins
+from ..results.records import Execution
+from ..results.rows import Row
+
+T = TypeVar("T")
+How = Literal["added", "removed", "changed"]
+
+
+@dataclass(frozen=True, order=True)
+class Difference:
+    name: str
+    """A file, a folder that has too many files to list, a manifest key or a column."""
+    how: How
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.how}" + (f" ({self.detail})" if self.detail else "")
+
+
+def _differing(
+    before: Mapping[str, T], after: Mapping[str, T]
+) -> Iterator[tuple[str, How, T | None, T | None]]:
+    for name in sorted(before.keys() | after.keys()):
+        then, now = before.get(name), after.get(name)
+        if then != now:
+            yield (
+                name,
+                "added" if then is None else "removed" if now is None else "changed",
+                then,
+                now,
+            )
+
+
+class Differences:
+    """Compares the runs of one results folder. Many runs share their versions, so it caches."""
+
+    def __init__(self, results: ResultsFolder) -> None:
+        self.origins = Origins(results)
+        self._listing = cache(lambda version: read_listing(results, version))
+        self._code, self._files = cache(self._in_provenances), cache(self._in_versions)
+
+    def in_code(self, before: Execution, after: Execution) -> tuple[Difference, ...]:
+        return self._code(before.trial.provenance_id, after.trial.provenance_id)
+
+    def _in_provenances(self, before_id: str, after_id: str) -> tuple[Difference, ...]:
+        before, after = map(self.origins.provenance, (before_id, after_id))
+        files = [Difference(name, how) for name, how, *_ in _differing(before.files, after.files)]
+        keys = [
+            Difference(f'"{key}"', "changed")
+            for key, now in vars(after).items()
+            if key not in ("files", "data", "data_at") and now != getattr(before, key)
+        ]
+        return (*files, *keys)
+
+    def in_data(self, before: Execution, after: Execution) -> Iterator[Difference]:
+        for path, how, then, now in _differing(self._versions(before), self._versions(after)):
+            yield from self._files(path, then, now) if then and now else [Difference(path, how)]
+        first, second = (self.origins.provenance(e.trial.provenance_id) for e in (before, after))
+        if first.data_at != second.data_at:
+            yield Difference('"at"', "changed")
+        handed = (
+            {n: canonical(e.trial.values[n]) for n in e.trial.handed} for e in (before, after)
+        )
+        for name, how, then, now in _differing(*handed):
+            yield Difference(f"the value {name}", how, f"{then} to {now}" if then and now else "")
+
+    def _versions(self, execution: Execution) -> dict[str, str]:
+        stamps = self.origins.provenance(execution.trial.provenance_id).data
+        return {**stamps, **{taken.place: taken.digest for taken in execution.trial.inputs}}
+
+    def _in_versions(self, path: str, then: str, now: str) -> list[Difference]:
+        before, after = self._listing(then), self._listing(now)
+        found = list(_in_listings(path, before, after)) if before and after else []
+        return found or [Difference(path, "changed")]
+
+    @staticmethod
+    def in_setup(before: Row, after: Row) -> Iterator[Difference]:
+        """Yields what may change a number although it reruns nothing."""
+
+        def setup(row: Row) -> dict[str, str]:
+            assert row.execution is not None
+            request = row.execution.attempts[-1].request
+            return {
+                "tensorflow_version": row.facts.tensorflow_version or "",
+                "executor": request.executor,
+                "image": request.image or "",
+                "cpus": f"{request.cpus:g}",
+            }
+
+        for name, _, then, now in _differing(setup(before), setup(after)):
+            if then and now:
+                yield Difference(name, "changed", f"{then} to {now}")
+
+
+def _in_listings(path: str, before: Listing, after: Listing) -> Iterator[Difference]:
+    if depths := [each.depth for each in (before, after) if each.depth is not None]:
+        before, after = before.folded(min(depths)), after.folded(min(depths))
+    for name, how, then, now in _differing(before.entries, after.entries):
+        counts = [f"{entry.files:,}" for entry in (then, now) if entry]
+        is_a_folder = name == "" or name.endswith("/")
+        detail = f"{' to '.join(dict.fromkeys(counts))} files" if is_a_folder else ""
+        yield Difference(path if name == "." else f"{path.rstrip('/')}/{name}", how, detail)
