@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tfjobs import MachineError
-from tfjobs.executors import apptainer
+from tfjobs.executors import apptainer, machine
 from tfjobs.executors.base import Runtime
 from tfjobs.executors.docker import settings
 from tfjobs.executors.docker.info import EngineInfo
@@ -161,3 +161,15 @@ def test_kills_are_counted_only_in_a_cgroup_with_the_trials_limit(
     (tmp_path / "memory.max").write_text(f"{limit}\n")
     monkeypatch.setattr(memory, "_LIMITS", [f"{tmp_path}{{}}/memory.max"])
     assert memory.find_cgroup("", 2**30) == own
+
+
+def test_the_limits_of_a_slice_above_the_launcher_are_seen(monkeypatch, tmp_path):
+    limits = {"user": ("1048576", "100000 100000"), "user/session": ("max", "max 100000")}
+    for name, (memory_max, cpu_max) in limits.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "memory.max").write_text(memory_max)
+        (tmp_path / name / "cpu.max").write_text(cpu_max)
+    (tmp_path / "own").write_text("0::/user/session\n")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
+    assert (machine.local_memory(), machine.local_cpus()) == (2**20, 1)

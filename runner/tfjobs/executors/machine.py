@@ -3,8 +3,9 @@
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -13,31 +14,42 @@ from ..core.units import GIB, MIB, counted, format_size
 from ..planning.capacity import Capacity, Gpu
 from .base import Finding, Level
 
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
 
 def memory_budget(total: int) -> int:
     """Returns the memory for trials, leaving some for the system, the launcher and the user."""
     return total - min(max(total // 6, 512 * MIB), 8 * GIB, total // 2)
 
 
-def _cgroup_numbers(*paths: str) -> list[int]:
-    found: list[int] = []
-    for path in paths:
-        with suppress(OSError):
-            found += map(int, re.findall(r"-?\d+", Path("/sys/fs/cgroup", path).read_text()))
-    return found
+def _cgroup_numbers(*names: str) -> Iterator[list[int]]:
+    """Yields the numbers in these files, for this process's cgroup and for each above it.
+
+    Under cgroup v2 the root has no limits, and those of a login node are on the user's slice.
+    """
+    own = Path()
+    with suppress(OSError):
+        own = Path(*re.findall(r"(?m)^0::/(.*)$", _OWN_CGROUPS.read_text()))
+    for cgroup in (own, *own.parents):
+        found: list[int] = []
+        for name in names:
+            with suppress(OSError):
+                found += map(int, re.findall(r"-?\d+", (_CGROUPS / cgroup / name).read_text()))
+        yield found
 
 
 def local_memory() -> int:
     """Returns the machine's memory, or less if a cgroup limits it, which psutil does not see."""
-    limits = _cgroup_numbers("memory.max", "memory/memory.limit_in_bytes")
+    limits = chain(*_cgroup_numbers("memory.max", "memory/memory.limit_in_bytes"))
     return int(min([psutil.virtual_memory().total, *limits]))
 
 
 def local_cpus() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    match _cgroup_numbers("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
-        case [quota, period] if quota > 0:
-            return max(1, min(cpus, quota // period))
+    for numbers in _cgroup_numbers("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
+        match numbers:
+            case [quota, period] if quota > 0:
+                cpus = max(1, min(cpus, quota // period))
     return cpus
 
 
