@@ -42,6 +42,8 @@ def project(request, tmp_path):
     defaults = {"isolation": isolation or "container", "resources": {"cpus": 0.5}}
     if request.param == "process-fork":  # Under Docker, the parent imports the real TensorFlow.
         defaults["env"] = {"PYTHONPATH": str(hide_tensorflow(tmp_path / "hidden"))}
+    if executor == "docker" and (image := os.environ.get("TFJOBS_TEST_IMAGE")):
+        defaults["software"] = {"image": image}  # For an engine that cannot reach an index.
     project = Project(tmp_path / "my stüdy: 100%", executor, **defaults)
     if executor == "toy":
         can_hide = subprocess.run("unshare -rm true", shell=True).returncode == 0
