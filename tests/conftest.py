@@ -5,6 +5,7 @@ import docker
 import pytest
 from hypothesis import settings
 
+from browser import browser, page  # noqa: F401
 from support import LAUNCHERS, OLDER_TENSORFLOWS, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -3,14 +3,13 @@
 import csv
 import json
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
 import tfjobs
+from browser import drawn, open_report
 from support import Project
 
 HOSTILE = "=1+1|</script><img src=x onerror=alert(1)><b>*bold*"
@@ -100,39 +99,14 @@ def test_tensorboards_own_reader_loads_the_export(study, tmp_path):
     assert (hparams["rate"].number_value, hparams["tag"].string_value) == (0.1, "plain")
 
 
-@pytest.fixture(scope="module")
-def browser(needs):
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    needs(chromium, "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def open_report(browser):
-    page, trouble = browser.new_page(), []
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(str(error)))
-    page.on("dialog", lambda dialog: trouble.append(dialog.message))
-    page.on("request", lambda sent: sent.url.endswith("report.html") or trouble.append(sent.url))
-
-    def open_report(project):
-        page.goto((project.results / "report.html").as_uri())
-        return page
-
-    yield open_report
-    page.close()
-    assert trouble == []
-
-
-def test_the_report_in_chromium(study, open_report):
-    page = open_report(study)
+def test_the_report_in_chromium(study, page):
+    open_report(page, study.results)
 
     assert page.inner_text(".verdict") == "2 of 12 trials failed"
     assert f"ValueError: {HOSTILE}" in page.inner_text("#failures")
     assert f"tag={HOSTILE}" in page.locator("#sweep .legendtext").all_text_contents()
     assert page.locator("img").count() == 0
-    assert page.inner_text("#best dd >> nth=0") == "0.71"
+    assert page.inner_text("#best dd >> nth=0") == "0.71 ± 0.014 over 2 repeats"
     means = page.evaluate("byId('sweep').data.filter(trace => trace.error_y).map(trace => trace.y)")
     assert means == [pytest.approx([0.61, 0.71, 0.8])] * 2
     assert page.locator("#curves .legendtext").all_text_contents() == ["logged", "validation"]
@@ -148,13 +122,13 @@ def test_the_report_in_chromium(study, open_report):
     assert "(error)" in page.inner_text("#trial option:checked")
     for select, choice in (("#parameter", "tag"), ("#metric", "loss")):
         page.select_option(select, choice)
-    assert page.text_content("#sweep .ytitle") == "loss"
+    assert drawn(page).text_content("#sweep .ytitle") == "loss"
 
 
-def test_a_report_with_nothing_to_chart(project, open_report):
+def test_a_report_with_nothing_to_chart(project, page):
     project.job("raise SystemExit(1)")
     project.launch(expect=1)
     (project.results / "report.html").unlink()
     project.run("report")
-    assert "No trial has succeeded" in open_report(project).inner_text("#sweep")
+    assert "No trial has succeeded" in open_report(page, project.results).inner_text("#sweep")
     assert "no trial has recorded a metric" in project.run("table", expect=2).stderr

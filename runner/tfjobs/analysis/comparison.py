@@ -204,6 +204,18 @@ def _alternative_to(default: str, rows: Sequence[Row]) -> str | None:
     return default_among([name for name in numeric_metrics(rows) if name in computed], trainings)
 
 
+def repeats_of(rows: Iterable[Row]) -> list[list[Row]]:
+    """Returns the rows of each setting."""
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.trial.job, canonical(row.trial.values)].append(row)
+    return list(groups.values())
+
+
+def setting_of(repeats: list[Row], metric: str) -> Setting:
+    return _setting(repeats, metric, list(repeats[0].trial.values))
+
+
 def _values(row: Row, names: Sequence[str]) -> Values:
     return {name: row.trial.values[name] for name in names if name in row.trial.values}
 

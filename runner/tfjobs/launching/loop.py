@@ -21,6 +21,7 @@ from .attempts import OpenAttempts
 from .data_watch import DataWatch, change_note, changed_paths, fingerprints
 from .history import Executions, every_execution, last_attempt_id, observe
 from .interrupts import Interrupts
+from .live_report import LiveReport
 from .progress import Progress
 from .staging import Stager
 
@@ -51,6 +52,9 @@ class Loop:
         )
         self._next_release = 0.0  # Each release stores the plan, which is slow for a large one.
         self._said_to_be_blocked: set[tuple[str, str]] = set()
+        self._report = LiveReport(
+            self._batch.manifest.name, self._results, self._executor, plan, executions
+        )
         self.scheduler = Scheduler(
             plan, self._executor.capacity(), self._executor.capabilities, parallel
         )
@@ -89,6 +93,7 @@ class Loop:
     def _wait_for_attempts(self) -> None:
         self._progress.show(self._attempts.running, self._executor)
         self._progress.say_why_delayed(self._executor.queue_status().delay_reason)
+        self._report.refresh_if_due()
         self._executor.wait(_TICK_S)
         ended = self._tell_of_ended(self._attempts.reap())
         # One job's outputs may be another's data, so the end of any attempt is a reason to check.

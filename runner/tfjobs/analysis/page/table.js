@@ -1,63 +1,81 @@
+// The table of all trials.
 const PAGE = 25;
-const measure = (name, of) => ({ name, of, measured: true });
-const metricColumns = data.metrics.map((name, index) => measure(name, (trial) => trial.scores[index]));
+const measure = (name, of) => ({ key: `measure ${name}`, name, of, measured: true });
+const metricColumns = data.metrics.map((name, index) => ({ ...measure(name, (trial) => trial.scores[index]), key: `metric ${name}` }));
 const columns = [
-  { name: "trial", of: (trial) => trial.id },
-  { name: "status", of: (trial) => trial.cause ?? trial.status },
-  ...varying.map((name) => ({ name, of: (trial) => valueOf(trial, name) })),
+  { key: "trial", name: "trial", of: (trial) => trial.id },
+  { key: "status", name: "status", of: (trial) => trial.cause ?? trial.status },
+  ...varying.map((name) => ({ key: `parameter ${name}`, name, of: (trial) => valueOf(trial, name) })),
   measure("repeat", (trial) => trial.repeat),
   ...metricColumns,
   measure("seconds", (trial) => (trial.attempts.length ? trial.attempts.reduce((sum, [, seconds]) => sum + seconds, 0) : null)),
   measure("peak MiB", (trial) => trial.peak || null),
   measure("leak MiB", (trial) => trial.leak),
 ];
-const searchText = new Map(data.trials.map((trial) =>
-  [trial, ` ${trial.id} ${trial.status} ${trial.cause ?? ""} repeat=${trial.repeat} ${settingOf(trial)} `.toLowerCase()]));
-const view = { column: metricColumns[0] ?? columns[0], descending: data.metrics.length > 0 && data.goals[0] !== "min", page: 0 };
 
-function sortedRows() {
-  // `rate=0.1` must not find `rate=0.15`.
-  const words = byId("filter").value.toLowerCase().split(/\s+/).map((word) => (/=./.test(word) ? ` ${word} ` : word));
-  const { of } = view.column;
-  // A trial that failed or was pruned has only a score so far, which does not compete.
-  const tier = (trial) => (of(trial) === null ? 2 : metricColumns.includes(view.column) && trial.status !== "succeeded" ? 1 : 0);
-  return data.trials.filter((trial) => words.every((word) => searchText.get(trial).includes(word)))
-    .sort((a, b) => tier(a) - tier(b) || compare(of(a), of(b)) * (view.descending ? -1 : 1));
+function matches(trial, words) {
+  const exact = varying.filter((name) => valueOf(trial, name) !== null).map((name) => `${name}=${trial.values[name]}`);
+  trial.text ??= ` ${trial.id} ${trial.status} ${trial.cause ?? ""} repeat=${trial.repeat} ${exact.join(" ")} ${valuesText(trial)} `.toLowerCase();
+  return words.every((word) => trial.text.includes(word));
 }
 
-function headerCell(column) {
+function sortedRows({ column, descending }) {
+  // `rate=0.1` must not find `rate=0.15`.
+  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean).map((word) => (/=./.test(word) ? ` ${word} ` : word));
+  // A trial that failed or was pruned has only a score so far, which does not compete.
+  const isMetric = metricColumns.includes(column);
+  const tier = (trial) => (column.of(trial) === null ? 2 : isMetric && trial.status !== "succeeded" ? 1 : 0);
+  return data.trials.filter((trial) => !words.length || matches(trial, words))
+    .sort((a, b) => tier(a) - tier(b) || compare(column.of(a), column.of(b)) * (descending ? -1 : 1));
+}
+
+function changeTable(changes) {
+  Object.assign(kept.table, changes);
+  show("trials-section");
+}
+
+function headerCell(column, order) {
   const cell = element("th", "", column.measured ? "number" : "");
-  if (column === view.column) cell.setAttribute("aria-sort", view.descending ? "descending" : "ascending");
+  if (column === order.column) cell.setAttribute("aria-sort", order.descending ? "descending" : "ascending");
   cell.appendChild(element("button", column.name)).onclick = () =>
-    drawTable({ column, descending: column === view.column && !view.descending, page: 0 });
+    changeTable({ key: column.key, descending: column === order.column && !order.descending, page: 0 });
   return cell;
 }
 
-function tableRow(trial) {
-  const row = element("tr", "", Object.hasOwn(data.details, trial.id) ? "detailed" : "");
+function compareBox(trial, compared) {
+  const box = Object.assign(element("input"), { type: "checkbox", title: "Compare its curves", checked: compared.includes(trial.setting) });
+  if (trial.job !== study.job.name || !curvesOf(trial).length) box.style.visibility = "hidden";
+  box.onclick = (event) => {
+    event.stopPropagation();
+    toggleCompared(trial.setting);
+  };
+  return box;
+}
+
+function tableRow(trial, compared) {
+  const row = element("tr", "", detailsOf(trial) ? "detailed" : "");
   for (const column of columns) {
     const value = column.of(trial);
-    const className = column.measured ? "number" : column === columns[1] ? trial.status : "";
-    const cell = row.appendChild(element("td", column.measured ? short(value) : value ?? "", className));
+    const className = column.measured ? "number" : column.key === "status" ? trial.status : "";
+    const cell = row.appendChild(element("td", value === null ? "" : column.measured ? short(value) : shown(value), className));
     cell.classList.toggle("quiet", metricColumns.includes(column) && trial.status !== "succeeded");
     cell.title = value ?? "";
   }
-  if (row.className) row.onclick = () => {
-    byId("trial").value = trial.id;
-    showTrial();
-    byId("one-trial").scrollIntoView();
-  };
+  row.firstChild.prepend(compareBox(trial, compared));
+  row.onclick = () => getSelection().isCollapsed && openTrial(trial.id);
   return row;
 }
 
-function drawTable(changes = {}) {
-  Object.assign(view, changes);
-  const rows = sortedRows(), first = view.page * PAGE, shown = rows.slice(first, first + PAGE);
-  const header = document.createElement("tr");
-  header.append(...columns.map(headerCell));
-  byId("table").tHead.replaceChildren(header);
-  byId("table").tBodies[0].replaceChildren(...shown.map(tableRow));
-  byId("shown").textContent = rows.length ? `${first + 1} to ${first + shown.length} of ${rows.length.toLocaleString("en")}` : "No trial matches.";
-  byId("previous").disabled = view.page === 0;
-  byId("next").disabled = first + PAGE >= rows.length;
+function showTable(study) {
+  const chosen = columns.find((column) => column.key === kept.table.key), ranked = metricColumns[study.metric];
+  const order = chosen ? { column: chosen, descending: kept.table.descending } : { column: ranked ?? columns[0], descending: Boolean(ranked) && study.sign > 0 };
+  byId("filter").value = kept.table.filter ?? "";
+  const rows = sortedRows(order), page = Math.max(0, Math.min(kept.table.page ?? 0, Math.ceil(rows.length / PAGE) - 1));
+  const first = page * PAGE, visible = rows.slice(first, first + PAGE), compared = comparedSettings(study).map((setting) => setting.id);
+  byId("table").tHead.replaceChildren(parent("tr", columns.map((column) => headerCell(column, order))));
+  byId("table").tBodies[0].replaceChildren(...visible.map((trial) => tableRow(trial, compared)));
+  byId("shown").textContent = rows.length ? `${first + 1} to ${first + visible.length} of ${rows.length.toLocaleString("en")}` : "No trial matches.";
+  byId("filter").oninput = () => changeTable({ filter: byId("filter").value, page: 0 });
+  Object.assign(byId("previous"), { disabled: page === 0, onclick: () => changeTable({ page: page - 1 }) });
+  Object.assign(byId("next"), { disabled: first + PAGE >= rows.length, onclick: () => changeTable({ page: page + 1 }) });
 }

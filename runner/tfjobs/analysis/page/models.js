@@ -1,0 +1,32 @@
+// The models that one trial trained, such as its folds or a tuner's candidates.
+const RULES = { mean: "the mean over its models or folds", best: "that of its best model", last: "that of its last model only" };
+
+function showModels({ total, rule, metrics, scores, rows }, preferredMetric) {
+  byId("models-part").hidden = total < 2;
+  if (total < 2) return;
+  const name = offer("model-metric", metrics, { preferred: metrics.includes(preferredMetric) ? preferredMetric : metrics[0] });
+  const column = metrics.indexOf(name), names = varyingParameters(rows);
+  const dots = {
+    name: "model", mode: "markers", hoverinfo: "text+y", x: rows.map((_, index) => index), y: rows.map((row) => row.scores[column]),
+    text: rows.map((row, index) => inert(clipped(sentences(`model ${index}`, valuesText(row, names)), 110))),
+    marker: { color: PALETTE[0], size: rows.length > 60 ? 5 : 9, symbol: rows.map((row) => (row.finished ? "circle" : "circle-open")) },
+  };
+  const overall = {
+    name: "the trial's score", mode: "lines", hoverinfo: "y", x: [-0.5, rows.length - 0.5], y: [scores[column], scores[column]],
+    line: { color: PALETTE[1], dash: "dash", width: 1.5 },
+  };
+  const traces = column < 0 ? [] : isNumber(scores[column]) ? [dots, overall] : [dots];
+  draw("models", traces, { xaxis: axis("model", rows.length < 12 ? { dtick: 1 } : {}), yaxis: axis(name ?? "") }, "See models.parquet.");
+
+  const line = (tag, labels, numbers) => parent("tr", [...labels.map((text) => element(tag, text)), ...numbers.map((text) => element(tag, text, "number"))]);
+  byId("models-table").replaceChildren(
+    line("th", ["model", ...names], metrics),
+    ...rows.map((row, index) => line("td",
+      [row.finished ? index : `${index} (unfinished)`, ...names.map((its) => shown(valueOf(row, its)))], row.scores.map((score) => short(score)))),
+  );
+  byId("models-caption").textContent = sentences(
+    `It trained ${counted(total, "model")}.`,
+    RULES[rule] && `Its score is ${RULES[rule]}.`,
+    rows.length < total && `This page holds the first ${rows.length}, and models.parquet has them all.`,
+  );
+}

@@ -1,0 +1,79 @@
+// Drawing with Plotly: the colours, the layout that charts share, and a queue that keeps the page quick.
+const PALETTE = ["#3182c4", "#e0862b", "#3b9c6b", "#9d6fc9", "#d1578a", "#2aa5b0", "#9c8560", "#8a8f98"];
+const themeColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const channels = (hex) => [1, 3, 5].map((start) => parseInt(hex.slice(start, start + 2), 16));
+const translucent = (hex, opacity) => `rgba(${channels(hex)},${opacity})`;
+
+// The colour for a score, from 0 for the worst to 1 for the best.
+function shade(goodness) {
+  const stops = ["worst", "middling", "best"].map((name) => channels(themeColour(name)));
+  const [from, to, share] = goodness < 0.5 ? [stops[0], stops[1], 2 * goodness] : [stops[1], stops[2], 2 * goodness - 1];
+  const rgb = from.map((value, index) => Math.round(value + share * (to[index] - value)));
+  return { fill: `rgb(${rgb})`, ink: 0.3 * rgb[0] + 0.59 * rgb[1] + 0.11 * rgb[2] > 135 ? "#10161f" : "#ffffff" };
+}
+
+// Plotly reads a subset of HTML in every label.
+const inert = (text) => String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+const coordinates = (points) => ({ x: points.map(([x]) => x), y: points.map(([, y]) => y) });
+const describe = (trial) => inert(clipped(`${trial.id} ${valuesText(trial)}`, 110));
+
+function axis(title, more = {}) {
+  const text = inert(clipped(title, 40)) + (more.type === "log" ? " (log scale)" : "");
+  return { title: { text, standoff: 8 }, gridcolor: themeColour("grid"), zeroline: false, automargin: true, exponentformat: "e", minorloglabels: "complete", ...more };
+}
+
+const waiting = new Map();
+
+// The chart takes its size at once, so that nothing moves when its turn comes to be drawn.
+function draw(id, traces, layout, whenEmpty, listeners = {}) {
+  const chart = byId(id);
+  waiting.delete(chart);
+  chart.classList.toggle("empty", !traces.length);
+  if (!traces.length) {
+    Plotly.purge(chart);
+    chart.textContent = whenEmpty;
+    return;
+  }
+  if (!waiting.size) setTimeout(drawNext);
+  document.body.ariaBusy = "true";
+  waiting.set(chart, () => plot(chart, traces, layout, listeners));
+}
+
+function drawNext() {
+  const distance = (chart) => Math.abs(chart.getBoundingClientRect().top - innerHeight / 3);
+  const [nearest] = [...waiting.keys()].sort((a, b) => distance(a) - distance(b));
+  const drawIt = waiting.get(nearest);
+  waiting.delete(nearest);
+  if (waiting.size) setTimeout(drawNext);
+  drawIt?.();
+  document.body.ariaBusy = String(waiting.size > 0);
+}
+
+function plot(chart, traces, layout, listeners) {
+  const common = {
+    margin: { l: 52, r: 12, t: 28, b: 42 },
+    font: { family: "system-ui, sans-serif", size: 12, color: themeColour("quiet") },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" },
+    showlegend: true,
+    hovermode: "closest",
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // A finger has to scroll.
+  };
+  const { zoom = {}, hidden = [] } = kept.views[chart.id] ?? {};
+  for (const [name, range] of Object.entries(zoom)) layout[name].range = range;
+  for (const trace of traces) if (hidden.includes(trace.name)) trace.visible = "legendonly";
+  Plotly.purge(chart);
+  chart.textContent = "";
+  Plotly.newPlot(chart, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true, showTips: false });
+  const keep = (part) => (kept.views[chart.id] = { ...kept.views[chart.id], ...part });
+  chart.on("plotly_restyle", () => keep({ hidden: chart.data.filter((its) => its.visible === "legendonly").map((its) => its.name) }));
+  chart.on("plotly_relayout", (change) => {
+    const names = ["xaxis", "yaxis"];
+    if (names.some((name) => change[`${name}.autorange`] || change[`${name}.range`])) keep({ zoom: {} });
+    for (const name of names.filter((its) => `${its}.range[0]` in change)) {
+      keep({ zoom: { ...kept.views[chart.id]?.zoom, [name]: [...chart.layout[name].range] } });
+    }
+  });
+  for (const [event, listener] of Object.entries(listeners)) chart.on(event, listener);
+}

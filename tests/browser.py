@@ -1,0 +1,48 @@
+"""Fixtures that open a report in Chromium, and fail on any error, dialog or request."""
+
+import shutil
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def browser(needs):
+    from playwright.sync_api import sync_playwright  # Most test runs never need it.
+
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    needs(chromium, "Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    page, trouble = browser.new_page(), []
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(str(error)))
+    page.on("dialog", lambda dialog: trouble.append(dialog.message))
+    page.on("request", lambda sent: sent.url.endswith("report.html") or trouble.append(sent.url))
+    yield page
+    page.close()
+    assert trouble == []
+
+
+def open_report(page, results):
+    page.goto((results / "report.html").as_uri())
+    return drawn(page)
+
+
+def drawn(page):
+    page.wait_for_selector("body[aria-busy=false]")
+    return page
+
+
+def choose(page, **choices):
+    """Picks an option, by its label, in each menu. `_` stands for `-` in a menu's id."""
+    for name, label in choices.items():
+        page.select_option(f"#{name.replace('_', '-')}", label=label)
+    drawn(page)
+
+
+def traces(page, chart):
+    return page.evaluate("id => byId(id).data", chart)
