@@ -237,9 +237,9 @@ def test_results_of_an_earlier_release_use_the_project_only_if_it_is_unchanged(t
     project = Project(tmp_path / "old")
     project.results.parent.mkdir()
     (project.root / "results").rename(project.results.with_name("study"))
-    assert "the trial had" in project.run("debug", "7811").stderr
+    assert "the trial had" in project.run("debug", "ce07").stderr
     project.write("train.py", "print('another')")
-    assert "changed since, in train.py" in project.run("debug", "7811", expect=2).stderr
+    assert "changed since, in train.py" in project.run("debug", "ce07", expect=2).stderr
 
 
 def test_outputs_that_cannot_be_copied_need_consent_and_damaged_code_is_refused(project, tmp_path):

@@ -31,14 +31,12 @@ def _as_many_as_fit(parts: Sequence[str], between: str, width: int) -> str:
 
 
 def heading(tally: Tally, running: int, left_s: float | None, width: int) -> str:
-    parts = [
-        f"{tally.done:,}/{tally.total:,} done",
-        f"{tally.failed:,} failed" if tally.failed else "",
-        "" if left_s is None else f"about {format_estimate(left_s)} left",
-        f"{running:,} running",
-        f"{tally.queued:,} queued" if tally.queued else "",
-    ]
-    return _as_many_as_fit(parts, ", ", width)
+    done = f"{tally.done:,}/{tally.total:,} done"
+    busy = [f"{running:,} running", f"{tally.queued:,} queued" if tally.queued else ""]
+    failed = f"{tally.failed:,} failed" if tally.failed else ""
+    left = "" if left_s is None else f"about {format_estimate(left_s)} left"
+    whole = ", ".join(filter(None, [done, *busy, failed, left]))
+    return whole if len(whole) <= width else _as_many_as_fit([done, failed, left], ", ", width)
 
 
 def leader_line(leader: Leader, width: int) -> str:
