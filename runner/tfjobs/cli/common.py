@@ -50,6 +50,9 @@ def launch_options(command: F) -> F:
         ),
         click.option("--quiet", "-q", is_flag=True, help="Print nothing unless something fails."),
         click.option(
+            "--clean", metavar="N|AGE", help="First remove old runs' files, as `clean --keep` does."
+        ),
+        click.option(
             "--deadline",
             metavar="TIME",
             help="End by a time such as 06:00, or within one such as 4h. The next launch goes on.",

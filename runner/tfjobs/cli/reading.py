@@ -59,9 +59,14 @@ def stop(target: Path | None, out: Path | None) -> None:
     is_flag=True,
     help="Also remove images that tfjobs built and these results do not use.",
 )
+@click.option(
+    "--keep",
+    metavar="N|AGE",
+    help="Spare each job's last N launches, or those within an age such as 30d, and its best runs.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
-def clean(target: Path | None, out: Path | None, images: bool, yes: bool) -> None:
+def clean(target: Path | None, out: Path | None, images: bool, yes: bool, keep: str | None) -> None:
     """Free the disk taken by old runs, checkpoints and images."""
     from ..commands.clean import run
 
-    run(target, out, images, yes)
+    run(target, out, images, yes, keep)

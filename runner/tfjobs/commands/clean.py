@@ -1,23 +1,32 @@
 """`tfjobs clean`: remove files that no current result and no row of the history needs."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ..core.errors import MachineError
+from tfjobs_worker.protocol import Delivery
+
+from ..analysis.retention import Retention, idle_launches, needed_runs, retained_runs
+from ..core.errors import BusyError, MachineError, TfjobsError, UsageError
 from ..core.files import remove_tree
-from ..core.units import format_size
+from ..core.units import counted, format_size
 from ..executors import open_executor
 from ..launching.attempts import OpenAttempts
-from ..launching.history import last_attempt_id
+from ..launching.batch import results_for
+from ..launching.history import every_execution, last_attempt_id
 from ..launching.judging import NO_SPACE, outcome_of
 from ..launching.reading import collect, read_rows
+from ..manifest import Manifest
+from ..results.archive import PackedAttempt, PackedRun, pack
+from ..results.code import CodeStore
 from ..results.folder import ResultsFolder
 from ..results.outcome import Outcome
-from ..results.owner import locate_results
+from ..results.owner import locate_results, require_own_folder
 from ..results.records import Execution, read_executions
+from ..results.rows import past_rows
 from ..results.space import (
     explaining_a_full_disk,
     how_to_free_space,
@@ -109,28 +118,94 @@ def settle_ended_attempts(results: ResultsFolder) -> None:
                     OpenAttempts(results, executor, None).adopt({trial_id: [execution]})
 
 
-def file_removals(results: ResultsFolder) -> Iterator[Removal]:
-    """Yields what can be removed from the results folder."""
+def file_removals(results: ResultsFolder, retention: Retention | None = None) -> Iterator[Removal]:
+    """Yields what can be removed. A retention spares recent and best runs, and all checkpoints."""
     rows, executions = read_rows(results)
+    past, every = past_rows(rows, executions), every_execution(executions)
     current = {row.execution.folder for row in rows if row.execution}
-    every = [execution for of_a_trial in executions.values() for execution in of_a_trial]
-    not_old = [e for e in every if e.folder in current or e.open_attempt]
-    yield from _unfinished_removals(results, not_old)
-    all_settled = True
-    for execution in every:
-        name, attempts = results.relative(execution.folder), [a.files for a in execution.attempts]
-        earlier_files = _files_of_earlier_attempts(execution)
-        if attempts and not attempts[-1].outcome.exists():
-            all_settled = False
-        elif execution.folder in current:
+    yield from _unfinished_removals(
+        results, [e for e in every if e.folder in current or e.open_attempt]
+    )
+    summaries = list(results.summaries()) if retention else []
+    kept = needed_runs(rows, past)
+    kept |= retained_runs(retention, past, summaries, time.time()) if retention else set()
+    unsettled = {
+        e.folder
+        for e in every
+        if e.attempts and not e.is_packed and not e.attempts[-1].files.outcome.exists()
+    }
+    old = [e for e in every if e.folder not in kept and e.folder not in unsettled]
+    for execution in (e for e in every if e.folder in current and e.folder not in unsettled):
+        name = results.relative(execution.folder)
+        if retention is None:
             yield from _removal(f"{name}: checkpoints", [execution.checkpoints])
+        if retention is None or execution.status.is_done:
+            earlier_files = _files_of_earlier_attempts(execution)
             yield from _removal(f"{name}: files of earlier attempts", earlier_files)
-        else:
-            bulk = [path for files in attempts for path in (files.log, files.metrics, files.memory)]
-            bulk += [execution.files, execution.checkpoints, *earlier_files]
-            yield from _removal(f"{name}: an old run's files, logs and curves", bulk, execution)
-    if all_settled:
+    for execution in (e for e in old if not e.is_packed):
+        attempts = (attempt.files for attempt in execution.attempts)
+        bulk = [path for files in attempts for path in (files.log, files.metrics, files.memory)]
+        bulk += [execution.files, execution.checkpoints, *_files_of_earlier_attempts(execution)]
+        what = f"{results.relative(execution.folder)}: an old run's files, logs and curves"
+        yield from _removal(what, bulk, execution)
+    if not unsettled:
         yield from _removal("scratch files of a launch that was killed", [results.scratch])
+    whole = (e for e in every if e.folder in kept or e.folder in unsettled)
+    launch_ids = {attempt.request.launch_id for e in whole for attempt in e.attempts}
+    yield from _removal("the code of old runs", CodeStore(results).unneeded(launch_ids))
+    if retention:
+        yield from _packing(results, old)
+        idle = list(map(results.summary, idle_launches(past, summaries)))
+        yield from _removal("the summaries of old launches that ran nothing", idle)
+
+
+def _packing(results: ResultsFolder, old: Sequence[Execution]) -> Iterator[Removal]:
+    """Yields the move of old runs' records into the archive. A damaged one's stay as they are."""
+    whole = [e for e in old if not e.damage and e.folder.exists()]
+
+    def carry_out() -> None:
+        if runs := [_packed(execution) for execution in whole if not execution.is_packed]:
+            pack(results, runs)
+        for execution in whole:
+            remove_tree(execution.folder)
+            with suppress(OSError):  # The trial has other runs.
+                execution.folder.parent.rmdir()
+
+    if whole:
+        what = f"the folders of {counted(len(whole), 'old run')}, whose rows move to archive/"
+        records = (path for e in whole for path in (e.record, *e.folder.glob("attempt-*/*.json")))
+        yield Removal(what, sum(usage_of(path)[0] for path in records), carry_out)
+
+
+def _packed(execution: Execution) -> PackedRun:
+    attempts = [
+        PackedAttempt(its.number, replace(its.request, delivery=Delivery()), its.outcome)
+        for its in execution.attempts
+        if its.outcome
+    ]
+    return PackedRun(execution.folder.parent.name, execution.number, execution.trial, attempts)
+
+
+def before_a_launch(manifest: Manifest, out: Path | None, retention: Retention) -> int:
+    """Cleans the manifest's results, and returns the bytes freed. No failure stops the launch."""
+    try:
+        results = results_for(manifest, out)
+        if manifest.document.problems or not results.exists:
+            return 0
+        require_own_folder(results, manifest.path)
+        with explaining_a_full_disk(results), results.locked():
+            removals = list(file_removals(results, retention))
+            if removals:
+                with suppress(OSError):  # The disk may be full until the first is carried out.
+                    results.stale.touch()
+            for removal in removals:
+                removal.carry_out()
+            return sum(removal.size for removal in removals)
+    except (BusyError, UsageError):
+        pass  # The launch meets the same, or takes the folder over from another manifest.
+    except TfjobsError as error:
+        say(f"tfjobs: --clean failed, and the launch goes on: {error}", err=True)
+    return 0
 
 
 def image_removals(results: ResultsFolder) -> Iterator[Removal]:
@@ -144,11 +219,12 @@ def image_removals(results: ResultsFolder) -> Iterator[Removal]:
         yield Removal(f"image {tag}", size, partial(images.remove_image, tag))
 
 
-def run(target: Path | None, out: Path | None, images: bool, yes: bool) -> None:
+def run(target: Path | None, out: Path | None, images: bool, yes: bool, keep: str | None) -> None:
+    retention = None if keep is None else Retention.parse(keep)
     streams.carry_on_without_output()  # The output may be redirected to the disk that is full.
     results = locate_results(target, out)
     with explaining_a_full_disk(results), results.locked():
-        removals = list(file_removals(results))
+        removals = list(file_removals(results, retention))
         removals += image_removals(results) if images else []
         for removal in removals:
             say(f"{format_size(removal.size):>10}  {removal.what}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import executors
+from ..analysis.retention import Retention
 from ..core.deadline import Deadline, parse_time
 from ..core.digest import digest
 from ..core.errors import UsageError
@@ -82,7 +83,9 @@ def _as_arguments(flags: Mapping[str, object]) -> Iterator[str]:
 
 def run(manifest: Path, at: str, quiet: bool, **flags: Any) -> None:
     deadline = None if flags["deadline"] is None else Deadline.parse(flags["deadline"])
-    given = {name: flags[name] for name in flags.keys() - {"on_finish", "deadline"}}
+    if flags["clean"] is not None:
+        Retention.parse(flags["clean"])  # A mistake shows now, and not at night.
+    given = {name: flags[name] for name in flags.keys() - {"on_finish", "deadline", "clean"}}
     options = Options(**given, deadline=deadline)
     loaded = load_manifest(manifest)
     results = results_for(loaded, options.out)

@@ -97,7 +97,15 @@ def _run(
 
     progress = Progress(None if quiet else sys.stderr if as_json else sys.stdout)
     loaded = manifest() if callable(manifest) else load_manifest(manifest)
-    return run_launch(loaded, Options(**options), progress, interrupts)
+    if (keep := options.get("clean")) is not None:
+        from ..analysis.retention import Retention
+        from ..core.units import format_size
+        from .clean import before_a_launch
+
+        if freed := before_a_launch(loaded, options["out"], Retention.parse(keep)):
+            progress.say(f"Removed {format_size(freed)} of old runs")
+    chosen = {name: value for name, value in options.items() if name != "clean"}
+    return run_launch(loaded, Options(**chosen), progress, interrupts)
 
 
 def _print_summary(summary: LaunchSummary, *, quiet: bool, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from tfjobs_worker.protocol import AttemptFiles, Request, read_record, write_atomically
 
+from .archive import PackedRun, packed_runs
 from .folder import ResultsFolder
 from .outcome import Outcome
 from .serialization import load, to_plain
@@ -51,6 +53,7 @@ class Execution:
     attempts: list[Attempt] = field(default_factory=list)
     damage: str | None = None  # The path of a file that is missing or damaged.
     cleaned: bool = False  # `tfjobs clean` has left only its row in the history.
+    is_packed: bool = False  # Its records are in the archive, and it needs no folder.
 
     @property
     def record(self) -> Path:
@@ -189,7 +192,23 @@ def read_executions(results: ResultsFolder) -> dict[str, list[Execution]]:
         trial = planned.get(trial_id) or Trial(trial_id, "", 0, 0, {}, "")
         if executions := executions_of(results, trial):
             found[trial_id] = executions
+    # These come second, since `clean` packs a run before it removes the folder.
+    packed: dict[str, dict[int, Execution]] = defaultdict(dict)
+    for run in packed_runs(results):
+        packed[run.trial_id][run.number] = _unpacked(results, run)
+    for trial_id, by_number in packed.items():
+        every = {execution.number: execution for execution in found.get(trial_id, ())} | by_number
+        found[trial_id] = [every[number] for number in sorted(every)]
     return found
+
+
+def _unpacked(results: ResultsFolder, run: PackedRun) -> Execution:
+    folder = execution_folder(results, run.trial_id, run.number)
+    execution = Execution(run.number, folder, run.trial, cleaned=True, is_packed=True)
+    for its in run.attempts:
+        files = execution.attempt_files(its.number)
+        execution.attempts.append(Attempt(its.number, files, its.request, its.outcome))
+    return execution
 
 
 def executions_of(results: ResultsFolder, trial: Trial) -> list[Execution]:

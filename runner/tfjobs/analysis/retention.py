@@ -1,0 +1,148 @@
+"""Decides which runs keep their files when `clean` goes by age or count."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.digest import canonical
+from ..core.errors import UsageError
+from ..core.goals import Goal, goal_of
+from ..core.units import parse_duration
+from ..results.records import Execution
+from ..results.rows import Row
+from ..results.summary import LaunchSummary
+from ..results.trial import UNDECIDED
+from .changes import launch_of
+from .comparison import compare, default_metric, numeric_metrics
+
+_RECENT_SUMMARIES = 30
+
+
+@dataclass(frozen=True)
+class Retention:
+    """How much of the past keeps its files. One of the two is set."""
+
+    launches: int | None = None
+    age_s: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Retention":
+        with suppress(ValueError):
+            if text.strip().isdecimal():
+                return cls(launches=int(text))
+            return cls(age_s=parse_duration(text))
+        raise UsageError(f"give a number of launches to keep, or an age such as 30d: {text!r}")
+
+
+def needed_runs(current: Sequence[Row], past: Sequence[Row]) -> set[Path]:
+    """Returns the folders of the runs that count, may count again, or gave their files to those."""
+    by_trial: dict[str, list[Execution]] = defaultdict(list)
+    for execution in (row.execution for row in past if row.execution):
+        by_trial[execution.folder.parent.name].append(execution)
+    needed = [row.execution for row in current if row.execution]
+    needed += [row.execution for row in past if row.execution and row.is_open]
+    # No run counts for a waiting trial, but its last will again if it is given the same files.
+    for row in (row for row in current if row.trial.given == UNDECIDED):
+        runs = by_trial[row.trial.id]
+        needed += runs[-1:] + [run for run in runs if run.status.is_done][-1:]
+    taken = {(its.trial_id, its.run) for run in needed for its in run.trial.inputs}
+    needed += [run for name, number in taken for run in by_trial[name] if run.number == number]
+    return {run.folder for run in needed}
+
+
+def retained_runs(
+    retention: Retention, past: Sequence[Row], summaries: Sequence[LaunchSummary], now: float
+) -> set[Path]:
+    """Returns the folders of the recent runs, and of the best ones. `summaries` is newest first."""
+    by_job: dict[str, list[Row]] = defaultdict(list)
+    for row in past:
+        if row.execution and row.execution.outcomes:
+            by_job[row.trial.job].append(row)
+    kept: list[Row] = []
+    for job, rows in by_job.items():
+        kept += _recent(retention, rows, now)
+        kept += _best(job, rows, summaries)
+    return {row.execution.folder for row in kept if row.execution}
+
+
+def _recent(retention: Retention, rows: Sequence[Row], now: float) -> list[Row]:
+    if retention.age_s is None:
+        launches = set(sorted(set(map(launch_of, rows)), reverse=True)[: retention.launches])
+        return [row for row in rows if launch_of(row) in launches]
+    since = now - retention.age_s
+    return [r for r in rows if r.execution and r.execution.outcomes[-1].finished_at >= since]
+
+
+def _best(job: str, rows: Sequence[Row], summaries: Sequence[LaunchSummary]) -> Iterator[Row]:
+    """Yields the winner of all time, the latest, and the latest that passed the job's checks.
+
+    A winner is chosen as `tfjobs best` does, among the runs that had the same code and data.
+    """
+    versions: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        versions[row.trial.provenance_id if not row.trial.inputs else launch_of(row)].append(row)
+    by_age = sorted(versions.values(), key=lambda its: max(map(launch_of, its)))
+    checks = [[c for c in summary.checks if c.job == job] for summary in summaries]
+    passed = (
+        s for s, its in zip(summaries, checks, strict=True) if its and all(c.passed for c in its)
+    )
+    last_passed = next((summary.launch_id for summary in passed), "")
+    checked = {check.metric for check in next(filter(None, checks), ())}
+    succeeded = [row for row in rows if row.status.is_done]
+    yield from succeeded[-1:]  # A job may record no metric at all.
+    for metric, goal in _objectives(succeeded, checked):
+        winners = list(filter(None, (_winner(its, metric, goal) for its in by_age)))
+        if winners:
+            yield (max if goal == "max" else min)(winners[::-1], key=lambda w: w.mean).row
+        yield from (winner.row for winner in winners[-1:])
+        then = ([row for row in its if launch_of(row) <= last_passed] for its in by_age)
+        yield from [w.row for its in then if (w := _winner(its, metric, goal))][-1:]
+
+
+def _objectives(rows: Sequence[Row], checked: Iterable[str]) -> Iterator[tuple[str, Goal]]:
+    """Yields the default metric and the checked ones, each both ways if its goal is not known."""
+    default, its_goal = default_metric(rows[::-1])
+    names = {
+        name
+        for given in (default or "", *checked)
+        for name in (given, given.removeprefix("metric_"))
+    }
+    for name in sorted(names.intersection(numeric_metrics(rows))):
+        known = (its_goal if name == default else None) or goal_of(name)
+        both: list[Goal] = ["min", "max"]
+        yield from ((name, goal) for goal in ([known] if known else both))
+
+
+@dataclass(frozen=True)
+class _Winner:
+    mean: float
+    row: Row
+
+
+def _winner(rows: Sequence[Row], metric: str, goal: Goal) -> _Winner | None:
+    """Returns the best repeat of the best setting, if it still has its files."""
+    done = [row for row in rows if row.status.is_done]
+    if metric not in numeric_metrics(done):
+        return None
+    comparison = compare(done, metric, goal, ())
+    setting = comparison.settings[0]
+    if setting.mean is None:
+        return None
+    row = comparison.best_row(setting)
+    return _Winner(setting.mean, row) if row.execution and not row.execution.cleaned else None
+
+
+def idle_launches(past: Sequence[Row], summaries: Sequence[LaunchSummary]) -> list[str]:
+    """Returns the ids of old launches that ran nothing, and that no check takes as its baseline."""
+    ran = {a.request.launch_id for row in past if row.execution for a in row.execution.attempts}
+    idle, have_a_baseline = [], set[str]()
+    for age, summary in enumerate(summaries):
+        keys = [canonical([c.job, c.values, c.metric, c.score_rule]) for c in summary.checks]
+        failed = {key for key, check in zip(keys, summary.checks, strict=True) if not check.passed}
+        sets_one = set(keys) - failed - have_a_baseline
+        have_a_baseline |= sets_one
+        if age >= _RECENT_SUMMARIES and summary.launch_id not in ran and not sets_one:
+            idle.append(summary.launch_id)
+    return idle
