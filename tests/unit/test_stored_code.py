@@ -30,6 +30,8 @@ def test_each_content_is_kept_once_and_for_as_long_as_a_launch_needs_it(
     store = CodeStore(ResultsFolder(tmp_path))
     for launch_id, text in (("1", "old"), ("2", "new"), ("3", "new")):
         files = {"a.py": text, "run.sh": "same", os.fsdecode(b"caf\xe9"): "same"}
+        for stored in tmp_path.glob("code/files/*") if launch_id == "3" else ():
+            stored.write_text("")  # As after a power cut.
         launch(store, tmp_path / "snapshot", launch_id, files)
     assert [len(os.listdir(tmp_path / "code" / part)) for part in ("files", "trees")] == [3, 2]
 

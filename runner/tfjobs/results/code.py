@@ -68,7 +68,7 @@ class CodeStore:
         """Stores a folder that nothing will write to, and returns the id of its tree."""
         for folder in (self._files, self._trees):
             folder.mkdir(parents=True, exist_ok=True)
-        tree, stored = Tree({}, [], []), set(os.listdir(self._files))
+        tree = Tree({}, [], [])
         for top, folders, files in os.walk(snapshot):
             folders.sort()
             prefix = f"{top}/"[len(str(snapshot)) + 1 :]
@@ -76,21 +76,24 @@ class CodeStore:
             for name in sorted(files):
                 path = f"{top}/{name}"
                 content = tree.files[prefix + name] = _digest_of(path)
-                if os.stat(path).st_mode & stat.S_IXUSR:
+                status = os.stat(path)
+                if status.st_mode & stat.S_IXUSR:
                     tree.executable.append(prefix + name)
-                if content not in stored:
-                    self._add_file(path, self._files / content)
-                    stored.add(content)
+                self._add_file(path, status.st_size, f"{self._files}/{content}")
         tree_id = digest(to_plain(tree))
         save(self._trees / f"{tree_id}.json", tree)
         return tree_id
 
     @staticmethod
-    def _add_file(source: str, target: Path) -> None:
+    def _add_file(source: str, size: int, target: str) -> None:
+        with suppress(FileNotFoundError):
+            if os.stat(target).st_size == size:
+                return
+            os.unlink(target)  # A power cut has left it short.
         try:
             os.link(source, target)  # The snapshot is a copy already, so this needs no second one.
         except OSError:  # Some file systems have no hard links.
-            with open(source, "rb") as original, replacing(target) as copy:
+            with open(source, "rb") as original, replacing(Path(target)) as copy:
                 shutil.copyfileobj(original, copy)
 
     def record(self, launch_id: str, code: LaunchedCode) -> None:

@@ -143,6 +143,8 @@ def _spec(
     if image and runtime.image != image:
         now = runtime.image or "no image"
         original.notes.append(f"the trial ran in {image}, and this run has {now}.")
+    elif not stored.image and stored.executor != executor.name:
+        original.notes.append(f"the trial ran under {stored.executor}, so its packages may differ.")
 
     data = tuple(on_host(root, path) for path in job.data)
     outputs = () if stand_ins else tuple(on_host(root, path) for path in job.outputs)

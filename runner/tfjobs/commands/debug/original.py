@@ -1,6 +1,7 @@
 """Putting a trial together again from what the results folder says of it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -198,7 +199,10 @@ def _unchanged_project(
     results: ResultsFolder, job: Job, provenance: Provenance, root: Path, into: Path
 ) -> tuple[Job, dict[str, bytes]]:
     """Copies the project for a trial whose code was not kept, if that is still the same code."""
-    if batch := _current_batch(results, job.name):  # It knows all that trials get no copy of.
+    batch = None
+    with suppress(UsageError):  # Today's mistakes are no concern of this trial.
+        batch = _current_batch(results, job.name)
+    if batch:  # It knows all that trials get no copy of.
         project, today = batch.project, batch.jobs[job.name].job
         job = job.model_copy(update={"network": today.network, "outputs": today.outputs})
     else:

@@ -89,8 +89,9 @@ def _copy_input(connection: socket.socket, has_terminal: bool) -> None:
 def _copy_output(output: Any, has_terminal: bool) -> None:
     with suppress(ConnectionError):
         for descriptor, piece in _whole(output) if has_terminal else _framed(output):
-            while piece:
-                piece = piece[os.write(descriptor, piece) :]
+            with suppress(BrokenPipeError):  # A reader that has left, as `head` does, ends nothing.
+                while piece:
+                    piece = piece[os.write(descriptor, piece) :]
 
 
 def _whole(output: Any) -> Iterator[tuple[int, bytes]]:
