@@ -147,12 +147,7 @@ class World:
         }
         numbers = {trial_id: past[-1].number + 1 for trial_id, past in self.runs.items()}
         history = History(runs, self.planned, {}, dict(self.observations), numbers)
-        chosen = [self.versions[name] for name in only or self.jobs]
-        order = {name: index for index, name in enumerate(self.jobs)}
-        options = {"fresh": fresh, "now": self.now, "budget": self.capacity.memory}
-        self.plan = Plan(
-            chosen, order, history, is_partial=bool(only), sampler=first_untried, **options
-        )
+        self.plan = self._make_plan(history, only, fresh=fresh)
         capabilities = Capabilities(places_attempts=self.is_cluster)
         self.scheduler = Scheduler(self.plan, self.capacity, capabilities, self.parallel)
         self.planned, self.fault_rate, self.interrupted = list(self.plan.trials), fault_rate, False
@@ -164,6 +159,12 @@ class World:
             self._loop()
         except LauncherKilled:
             self.seen["launcher killed"] += 1
+
+    def _make_plan(self, history, only, **options):
+        chosen = [self.versions[name] for name in only or self.jobs]
+        order = {name: index for index, name in enumerate(self.jobs)}
+        options |= {"now": self.now, "budget": self.capacity.memory, "sampler": first_untried}
+        return Plan(chosen, order, history, is_partial=bool(only), **options)
 
     def _loop(self):
         self._check_what_is_stopped(self._tell(events.LaunchBegan()))
@@ -222,8 +223,7 @@ class World:
                 case actions.CreateRun(trial, number):
                     past = self.runs.setdefault(trial.id, [])
                     assert all(run.number < number for run in past), "a run's folder is reused"
-                    current = self._current(trial)
-                    assert not current or current.status == TrialStatus.FAILED, "work is redone"
+                    self._check_it_is_needed(trial)
                     past.append(Run(trial, number))
                 case actions.StartAttempt():
                     self._start(action)
@@ -248,7 +248,7 @@ class World:
         counted = (
             run
             for run in reversed(self.runs.get(trial.id, ()))
-            if run.attempts and run.number >= trial.first_run
+            if run.attempts and run.number >= trial.first_run and run.trial.given == trial.given
         )
         return next(
             (run for run in counted if run.trial.provenance_id == trial.provenance_id), None
@@ -326,6 +326,10 @@ class World:
 
     # The invariants.
 
+    def _check_it_is_needed(self, trial):
+        current = self._current(trial)
+        assert not current or current.status == TrialStatus.FAILED, "work is redone"
+
     def _check_resources(self, job, size):
         sizes = [size, *(live.start.size for live in self.live.values())]
         assert len(sizes) <= (self.parallel or math.inf), "over --parallel"
@@ -390,7 +394,9 @@ class World:
         given_up = self.scheduler.abandoned_jobs | self.given_up
         for trial in (t for t in self.planned if t.job in self.plan.jobs.keys() - given_up):
             run = self._current(trial)
-            has_ended = run and (run.status.is_done or run.status == TrialStatus.FAILED)
+            has_ended = trial.blocked or (
+                run and (run.status.is_done or run.status == TrialStatus.FAILED)
+            )
             assert has_ended or trial.id in left, "a trial is forgotten at the deadline"
             assert not (run and run.status.is_done and trial.id in left), (
                 "it is not counted as done"
