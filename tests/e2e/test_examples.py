@@ -62,7 +62,7 @@ def test_the_dropout_study(tmp_path, engine, monkeypatch):
 
 def test_every_example_manifest_is_sound(tmp_path):
     for path in EXAMPLES.glob("*/*.json"):
-        if path.parent.name != "image_folder":  # its data is made first
+        if path.parent.name not in ("image_folder", "nightly"):  # their data is made first
             Project(tmp_path).run("plan", path, "--out", tmp_path / "none", "--executor=process")
 
 
