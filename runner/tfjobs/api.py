@@ -97,6 +97,7 @@ def launch(
     fresh: bool = False,
     quiet: bool = False,
     deadline: str | None = None,
+    keep_going: bool = False,
 ) -> Results:
     """Runs what is not yet done, as `tfjobs launch` does.
 
@@ -116,7 +117,15 @@ def launch(
     from .manifest.inline import manifest_from
 
     jobs = [only] if isinstance(only, str) else only
-    options = Options(Path(out) if out else None, executor, parallel, jobs, fresh, deadline=end)
+    options = Options(
+        Path(out) if out else None,
+        executor,
+        parallel,
+        jobs,
+        fresh,
+        deadline=end,
+        keep_going=keep_going,
+    )
     progress = Progress(None if quiet else sys.stderr)
     interrupts = Interrupts()
     if isinstance(manifest, Mapping):

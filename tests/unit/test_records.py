@@ -37,7 +37,10 @@ def test_a_released_record_is_written_back_as_it_was(pattern, kind, added_since)
     paths = list(RELEASED.glob(pattern))
     assert paths
     for path in paths:
-        assert to_plain(load(path, kind)) == added_since | json.loads(path.read_bytes())
+        stored = json.loads(path.read_bytes())
+        for failure in stored.get("failures", ()):
+            failure["frames"] = []
+        assert to_plain(load(path, kind)) == added_since | stored
 
 
 def test_a_released_provenance_keeps_its_id():

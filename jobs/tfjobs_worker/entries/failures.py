@@ -63,6 +63,24 @@ def _cell_of(path: str, line: int) -> str | None:
     return place(path, line) if is_a_notebook else None
 
 
+def own_frames(error: BaseException, work_dir: str) -> list[traceback.FrameSummary]:
+    """Returns the traceback's frames in the project's files, outermost first."""
+    inside = os.path.join(os.path.realpath(work_dir), "")
+    return [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.line and os.path.realpath(frame.filename).startswith(inside)
+    ]
+
+
+def describe(frame: traceback.FrameSummary, work_dir: str) -> str:
+    """Returns a frame as one line, which is the same in each trial's copy of the project."""
+    path = os.path.relpath(os.path.realpath(frame.filename), os.path.realpath(work_dir))
+    where = _cell_of(frame.filename, frame.lineno or 0) or f"{path}:{frame.lineno}"
+    function = "" if frame.name == "<module>" else f" in {frame.name}"
+    return f"{where}{function}: {(frame.line or '')[:200]}"
+
+
 def print_traceback(error: BaseException) -> None:
     """As Python would, less the worker's frames."""
     report = traceback.TracebackException.from_exception(error)

@@ -24,8 +24,10 @@ from ..system.secrets import hide, secrets_in_environment
 from ..system.shutdown import finish_user_code, leave
 from . import failures, flags, hooks, writes
 from .entry import run_entry
+from .inevitable import is_inevitable
 from .values import Values
 
+_MOST_FRAMES = 8
 Examine = Callable[[BaseException], None]
 
 
@@ -107,7 +109,11 @@ def _report(session: Session, witness: Witness, error: BaseException, examine: E
     secrets = secrets_in_environment(session.request.secret_names)
     line = hide(failures.last_line(error), secrets)
     paths = [hide(path, secrets) for path in failures.missing_paths(error)]
-    session.recorder.end(events.End(ending, line, paths))
+    work_dir = session.request.work_dir
+    frames = failures.own_frames(error, work_dir)
+    shown = [hide(failures.describe(frame, work_dir), secrets) for frame in frames[-_MOST_FRAMES:]]
+    inevitable = is_inevitable(error, frames, session.request.values)
+    session.recorder.end(events.End(ending, line, paths, shown, inevitable))
     examine(error)
     finish_user_code(Path(session.request.work_dir), wait_for_threads=False)
     return failures.exit_code(error) or 1

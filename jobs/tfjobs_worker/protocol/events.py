@@ -263,6 +263,10 @@ class End(Event, kind="end"):
     error: str | None = None
     paths: list[str] = field(default_factory=list)
     """The paths that the exception named, from which the host gives advice."""
+    frames: list[str] = field(default_factory=list)
+    """The traceback's frames in the user's own code, outermost first."""
+    is_inevitable: bool = False
+    """Whether no other values could have avoided the exception."""
 
     def __post_init__(self) -> None:
         self.ending = ScriptEnding(self.ending)

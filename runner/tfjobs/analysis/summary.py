@@ -48,6 +48,7 @@ def failures_of(results: ResultsFolder, rows: Sequence[Row]) -> list[FailedTrial
                     error=error,
                     log=results.relative(log) if log else None,
                     last_lines=[line[:300] for line in lines],
+                    frames=last.outcome.facts.frames if last and last.outcome else [],
                 )
             )
     return failures
@@ -86,6 +87,7 @@ def failure_lines(failures: Sequence[FailedTrial], *, with_logs: bool) -> Iterat
         if group[3:]:
             yield f"and {len(group) - 3:,} more in the same way"
         yield f"  {cause}: {error}"
+        yield from (f"    at {frame}" for frame in group[0].frames)
         if with_logs:
             yield from (f"  | {line}" for line in group[0].last_lines)
     if len(alike) > _MOST_FAILURES_SHOWN:

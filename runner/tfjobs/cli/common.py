@@ -53,6 +53,9 @@ def launch_options(command: F) -> F:
             "--clean", metavar="N|AGE", help="First remove old runs' files, as `clean --keep` does."
         ),
         click.option(
+            "--keep-going", is_flag=True, help="Run every trial of a job whose first ones all fail."
+        ),
+        click.option(
             "--deadline",
             metavar="TIME",
             help="End by a time such as 06:00, or within one such as 4h. The next launch goes on.",

@@ -84,7 +84,9 @@ def outcome_of(request: Request, records: AttemptFiles, termination: Termination
             facts = facts.updated(Facts(growth=describe_growth(evidence)))
         error = _explained(cause, error, evidence)
     if journal.end and status == AttemptStatus.FAILED:
-        facts = facts.updated(Facts(ending=journal.end.ending, paths=journal.end.paths))
+        end = journal.end
+        facts = facts.updated(Facts(ending=end.ending, paths=end.paths, frames=end.frames))
+        facts = facts.updated(Facts(is_inevitable=end.is_inevitable))
     if cause == Cause.TIMEOUT and not (process and process.stopped_for is StopReason.TIMEOUT):
         facts = facts.updated(Facts(cut_off=True))
     if process:

@@ -43,6 +43,7 @@ class Loop:
         progress: Progress,
         parallel: int | None,
         data_watch: DataWatch,
+        keep_going: bool = False,
     ) -> None:
         self._plan, self._stager, self._attempts = plan, stager, attempts
         self._executions, self._progress, self._data_watch = executions, progress, data_watch
@@ -56,7 +57,7 @@ class Loop:
             self._batch.manifest.name, self._results, self._executor, plan, executions
         )
         self.scheduler = Scheduler(
-            plan, self._executor.capacity(), self._executor.capabilities, parallel
+            plan, self._executor.capacity(), self._executor.capabilities, parallel, keep_going
         )
 
     def run(self, interrupts: Interrupts) -> None:

@@ -61,6 +61,7 @@ class Options:
     fresh: bool = False
     step_limit: int | None = None
     deadline: Deadline | None = None
+    keep_going: bool = False
 
 
 def run_launch(
@@ -149,6 +150,7 @@ class _Launch:
                 self._progress,
                 self._options.parallel,
                 data_watch,
+                keep_going=self._options.keep_going,
             )
             with self._interrupts.counted():
                 results.stale.touch()
@@ -233,6 +235,7 @@ class _Launch:
         notes = [f"{path} was damaged, so its trial was run again." for path in plan.damaged_files]
         notes += [
             f"{job}: its other trials were not started, since they would fail in the same way."
+            + " --keep-going runs them all the same." * (job in loop.scheduler.futile_jobs)
             for job in sorted(loop.scheduler.abandoned_jobs)
         ]
         notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})

@@ -82,11 +82,11 @@ class DeadlineGate:
         self._remove(chosen)
         return chosen
 
-    def drop(self, is_unwanted: Callable[[Work], bool]) -> int:
-        """Forgets the unwanted trials, and returns their number."""
+    def drop(self, is_unwanted: Callable[[Work], bool]) -> list[Work]:
+        """Forgets the unwanted trials, and returns them."""
         unwanted = list(filter(is_unwanted, self._set_aside.values()))
         self._remove(unwanted)
-        return len(unwanted)
+        return unwanted
 
     def _remove(self, works: list[Work]) -> None:
         for work in works:

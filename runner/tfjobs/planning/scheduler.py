@@ -38,6 +38,7 @@ from .events import (
     RunInvalidated,
     Tick,
 )
+from .futility import Futility
 from .history import PastAttempt, Run
 from .ids import AttemptId
 from .needs import stage_sizes
@@ -52,7 +53,12 @@ class Scheduler:
     """Owns the state of one launch: its plan, its history, what is waiting and what is running."""
 
     def __init__(
-        self, plan: Plan, capacity: Capacity, capabilities: Capabilities, parallel: int | None
+        self,
+        plan: Plan,
+        capacity: Capacity,
+        capabilities: Capabilities,
+        parallel: int | None,
+        keep_going: bool = False,
     ) -> None:
         self._plan, self._history = plan, plan.history
         self._capacity, self._parallel = capacity, parallel
@@ -72,6 +78,9 @@ class Scheduler:
         self._actions: list[Action] = []
         self.gate: DeadlineGate | None = None  # A launch has one if it has a deadline.
         self.abandoned_jobs: set[str] = set()  # Their other trials would fail in the same way.
+        self.futile_jobs: set[str] = set()  # Those of them that `keep_going` would have run on.
+        self._futility = None if keep_going else Futility(plan)
+        self._paused: dict[str, list[Work]] = {}  # By job, until its running trials have ended.
 
     def handle(self, event: Event) -> list[Action]:
         """Updates the state, and returns what should be done about the event."""
@@ -134,11 +143,11 @@ class Scheduler:
             else:
                 self._queue_for(self._job(work.trial.job)).append(work)
 
-    def _dequeue(self, job: Job, is_unwanted: Callable[[Work], bool]) -> int:
-        """Drops those of the job's waiting trials that are unwanted, and returns their number."""
-        queue = self._queue_for(job)
-        kept = [work for work in queue if work.trial.job != job.name or not is_unwanted(work)]
-        dropped = len(queue) - len(kept)
+    def _dequeue(self, job: Job, is_unwanted: Callable[[Work], bool]) -> list[Work]:
+        """Drops those of the job's waiting trials that are unwanted, and returns them."""
+        queue, kept, dropped = self._queue_for(job), list[Work](), list[Work]()
+        for work in queue:
+            (dropped if work.trial.job == job.name and is_unwanted(work) else kept).append(work)
         queue.clear()
         queue.extend(kept)
         if self.gate:
@@ -191,6 +200,8 @@ class Scheduler:
         for search in sorted(self._plan.searches, key=lambda search: -search.samples_left):
             job = search.job
             if job.name in self.abandoned_jobs or self._queue_for(job) is not queue:
+                continue
+            if job.name in self._paused:
                 continue
             if not search.samples_left or (not self._parallel and search.should_wait):
                 continue
@@ -280,6 +291,27 @@ class Scheduler:
             if dropped or work.trial.search:
                 self.abandoned_jobs.add(job.name)
                 self._plan.dependencies.stop(job.name)
+        if self._futility and job.name not in self.abandoned_jobs:
+            self._futility.note(job.name, run)
+            self._stop_or_resume(job, is_futile=self._futility.is_futile(job.name))
+
+    def _stop_or_resume(self, job: Job, *, is_futile: bool) -> None:
+        """Pauses a job that seems futile, and gives it up unless a running trial ends otherwise."""
+        if not is_futile:
+            self._enqueue(self._paused.pop(job.name, ()))
+            return
+        self._paused.setdefault(job.name, []).extend(self._dequeue(job, lambda _: True))
+        if any(
+            work.run and work.run.is_open
+            for work in self._work.values()
+            if work.trial.job == job.name
+        ):
+            return
+        is_searching = any(s.samples_left for s in self._plan.searches if s.job.name == job.name)
+        if self._paused.pop(job.name) or is_searching:
+            self.abandoned_jobs.add(job.name)
+            self.futile_jobs.add(job.name)
+            self._plan.dependencies.stop(job.name)
 
     def _note_memory_peak(self, job: str, run: Run) -> None:
         if run.status.is_done and (peak := run.outcomes[-1].peak_memory_mib):
@@ -341,6 +373,12 @@ class Scheduler:
             if job.upstream and work.run and work.run.is_open and work.run not in wanted:
                 self._actions.append(StopAttempt(work.run.last_attempt_id))
         self._dequeue(job, lambda _: True)
+        self._paused.pop(job.name, None)
+        if self._futility:  # Other data may mend it.
+            self._futility.forget(job.name)
+        if job.name in self.futile_jobs:
+            self.futile_jobs.remove(job.name)
+            self.abandoned_jobs.remove(job.name)
         if self._restarts[job.name] <= MOST_RESTARTS:
             return needed
         plan.dependencies.stop(job.name)

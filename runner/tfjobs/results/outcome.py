@@ -47,6 +47,10 @@ class Facts(BaseModel, frozen=True):
     """How the worker said that a failed attempt ended."""
     paths: list[str] = Field(default_factory=list)
     """The paths that a failed attempt's exception named."""
+    frames: list[str] = Field(default_factory=list)
+    """Its traceback's frames in the user's own code."""
+    is_inevitable: bool = False
+    """Whether no other values could have avoided that exception."""
     growth: str | None = None
     """How memory grew and at which line, in words, if the attempt ran out of it."""
     cut_off: bool = False

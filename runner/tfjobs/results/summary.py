@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import BaseModel
@@ -25,6 +25,8 @@ class FailedTrial:
     log: str | None
     """The log's path, relative to the results folder."""
     last_lines: list[str]
+    frames: list[str] = field(default_factory=list)
+    """The traceback's frames in the user's own code, outermost first."""
 
 
 @dataclass(frozen=True)

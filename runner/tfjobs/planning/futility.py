@@ -1,0 +1,59 @@
+"""Decides when a job's other trials would only fail as its first ones have.
+
+It takes one of two proofs: the worker found that no value could have avoided the error, or every
+setting has met it. So a sweep in which only some settings are bad runs to its end.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ..core.digest import canonical
+from ..results.states import Cause
+from .history import Run
+from .plan import Plan
+
+FEWEST_FAILURES = 3
+
+
+@dataclass
+class _Failures:
+    """How a job's trials have ended in this launch."""
+
+    count: int = 0
+    way: object = None
+    are_alike: bool = True
+    are_inevitable: bool = True
+    untried: set[str] = field(default_factory=set)  # The settings that have not failed yet.
+
+
+class Futility:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._by_job: dict[str, _Failures] = defaultdict(_Failures)
+
+    def forget(self, job: str) -> None:
+        self._by_job.pop(job, None)
+
+    def note(self, job: str, run: Run) -> None:
+        """Takes a run that has had its last attempt."""
+        its, last = self._by_job[job], run.outcomes[-1]
+        # The text of a line may hold the trial's values, so only its place is compared.
+        way = last.error, [frame.partition(": ")[0] for frame in last.facts.frames]
+        if last.cause != Cause.ERROR or (its.count and way != its.way):
+            its.are_alike = False
+        if not its.are_alike:
+            return
+        if not its.count:
+            trials = [trial for trial in self._plan.trials if trial.job == job]
+            runs = filter(None, map(self._plan.history.current_run, trials))
+            its.are_alike = not any(run.status.is_done for run in runs)
+            its.untried = {canonical(trial.own_values) for trial in trials}
+        its.count, its.way = its.count + 1, way
+        its.are_inevitable &= last.facts.is_inevitable
+        its.untried.discard(canonical(run.trial.own_values))
+
+    def is_futile(self, job: str) -> bool:
+        its = self._by_job[job]
+        has_more_settings = its.untried or self._plan.jobs[job].job.search
+        is_proven = its.are_inevitable or not has_more_settings
+        return its.are_alike and its.count >= FEWEST_FAILURES and is_proven
