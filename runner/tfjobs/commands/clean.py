@@ -13,7 +13,7 @@ from ..analysis.retention import Retention, idle_launches, needed_runs, retained
 from ..core.errors import BusyError, MachineError, TfjobsError, UsageError
 from ..core.files import remove_tree
 from ..core.units import counted, format_size
-from ..executors import open_executor
+from ..executors import executor_for, names, open_executor
 from ..launching.attempts import OpenAttempts
 from ..launching.batch import results_for
 from ..launching.history import every_execution, last_attempt_id
@@ -219,12 +219,23 @@ def image_removals(results: ResultsFolder) -> Iterator[Removal]:
         yield Removal(f"image {tag}", size, partial(images.remove_image, tag))
 
 
+def leftover_removals(results: ResultsFolder) -> Iterator[Removal]:
+    """Yields what back ends keep elsewhere. One that does not answer holds up nothing else."""
+    for name in names():
+        try:
+            for leftover in executor_for(name, results).leftovers():
+                yield Removal(leftover.what, leftover.size, leftover.remove)
+        except MachineError as error:
+            say(f"What the {name} executor keeps was not looked at: {error}", err=True)
+
+
 def run(target: Path | None, out: Path | None, images: bool, yes: bool, keep: str | None) -> None:
     retention = None if keep is None else Retention.parse(keep)
     streams.carry_on_without_output()  # The output may be redirected to the disk that is full.
     results = locate_results(target, out)
     with explaining_a_full_disk(results), results.locked():
         removals = list(file_removals(results, retention))
+        removals += leftover_removals(results)
         removals += image_removals(results) if images else []
         for removal in removals:
             say(f"{format_size(removal.size):>10}  {removal.what}")

@@ -84,3 +84,9 @@ class Kubernetes(Strict):
     """Merged into the spec of each pod."""
     max_queued: Annotated[int, Field(ge=1), WHOLE] = 20
     """How many Jobs may exist at once, whether they wait or run."""
+
+    @property
+    def architecture(self) -> str | None:
+        """The architecture of the nodes, if `pod` selects one."""
+        selector = self.pod.get("nodeSelector")
+        return selector.get("kubernetes.io/arch") if isinstance(selector, dict) else None

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -188,4 +189,7 @@ class Engine:
         }
 
     def remove_image(self, tag: str) -> None:
-        self.retrying(lambda: self.api.remove_image(tag))
+        """Also removes the names that it was pushed under, which would keep its layers."""
+        pushed = [name for name in _tags_of(self._inspect(tag)) if name.endswith(f"/{tag}")]
+        for name in (*pushed, tag):
+            self.retrying(partial(self.api.remove_image, name))

@@ -8,12 +8,13 @@ from ..docker.engine import Engine
 from .pods import Image
 
 
-def publish(job: Job, registry: str, say: Say) -> tuple[Runtime, Image]:
+def publish(job: Job, registry: str, wanted: str | None, say: Say) -> tuple[Runtime, Image]:
+    """`wanted` is the nodes' architecture, if that is known."""
     try:
         engine = Engine()
     except MachineError as error:
         raise MachineError(f"images for Kubernetes are built with Docker, but {error}") from None
-    tag = engine.image_for(job, say)
+    tag = engine.image_for(job, say, wanted)
     preload = engine.variables_of(tag).get("LD_PRELOAD", "")
     architecture = engine.retrying(lambda: engine.api.inspect_image(tag))["Architecture"]
     image = Image(_push(engine, tag, registry, say), architecture)

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from tfjobs_worker.protocol.shipments import ROOT
 
+from ...manifest import Job
 from ...manifest.paths import on_host
 from ..base import AttemptSpec
 from .pods import Mount
@@ -24,6 +25,7 @@ class Claims:
     """The manifest's `claims`. One for a folder also covers the paths within it."""
 
     def __init__(self, root: Path, claims: Mapping[str, str]) -> None:
+        self._root = root
         self._by_path = {on_host(root, written): claim for written, claim in claims.items()}
 
     def holding(self, path: Path) -> tuple[str, str] | None:
@@ -34,6 +36,11 @@ class Claims:
                 place = PurePosixPath(folder, path.relative_to(above))
                 return claim, str(place) if place.parts else ""
         return None
+
+    def sources_of(self, job: Job) -> dict[str, str | None]:
+        """Returns the claim and folder for each of the job's `data`, or None for an upload."""
+        held = {path: self.holding(on_host(self._root, path)) for path in job.data}
+        return {path: its and "/".join(filter(None, its)) for path, its in held.items()}
 
     def layout_of(self, spec: AttemptSpec) -> Layout:
         uploads: dict[Path, int] = {}
