@@ -242,6 +242,16 @@ def test_results_of_an_earlier_release_use_the_project_only_if_it_is_unchanged(t
     assert "changed since, in train.py" in project.run("debug", "ce07", expect=2).stderr
 
 
+def test_a_run_that_clean_has_archived_still_gets_its_arguments(project):
+    for words in (["old", "kept"], ["kept", "new"]):
+        project.job("import sys; print(sys.argv[1:])", args=["{word}"], grid={"word": words})
+        project.launch()
+    [old] = project.table("history").query("param_word == 'old'").trial_id
+    project.run("clean", "--keep", 1, "--yes")
+    assert not (project.results / "trials" / old).exists()
+    assert project.run("debug", old).stdout == "['old']\n"
+
+
 def test_outputs_that_cannot_be_copied_need_consent_and_damaged_code_is_refused(project, tmp_path):
     (tmp_path / "shared").mkdir()
     project.job(f"open('{tmp_path}/shared/x', 'a').write('x')", outputs=[f"{tmp_path}/shared"])

@@ -75,6 +75,8 @@ def as_it_ran(results: ResultsFolder, execution: Execution, into: Path) -> Origi
         if scan.stamp != provenance.data[path]
     ]
     routes = _routes(sources, job, layout)
+    if execution.is_packed:  # The archive leaves the delivery out.
+        request = replace(request, delivery=hand_over(routes, request.values).delivery)
     return Original(
         job, request, root, into, layout, routes, data, _inputs_of(results, execution), notes
     )
