@@ -36,7 +36,7 @@ def requirement_for(tensorflow: str, machine: Machine, *, gpu: bool) -> str:
 def wheel_problem(tensorflow: str, machine: Machine, *, gpu: bool) -> str | None:
     """Returns why this TensorFlow cannot be installed on the machine, with the fix."""
     minor, is_a_mac = Version(tensorflow).minor, machine.system == "darwin"
-    if is_a_mac and not machine.is_arm and minor > 16:
+    if is_a_mac and not machine.is_arm and minor != 16:
         where, fix = "Intel Macs", '"2.16", or run in containers'
     elif is_a_mac and machine.is_arm and minor < 13:
         where, fix = "Apple silicon", '"2.13" or later'
