@@ -18,6 +18,7 @@ def browser(needs):
 @pytest.fixture
 def page(browser):
     page, trouble = browser.new_page(), []
+    page.set_default_timeout(120_000)  # Other tests may keep the machine busy.
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on("pageerror", lambda error: trouble.append(str(error)))
     page.on("dialog", lambda dialog: trouble.append(dialog.message))

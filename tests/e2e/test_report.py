@@ -91,7 +91,7 @@ def heat_map(page):
 
 def test_the_charts_claim_only_what_the_trials_showed(page, planted):
     open_report(page, planted)
-    assert page.inner_text("#best dt") == "highest accuracy"
+    assert page.inner_text("#best dt") == "job: highest accuracy"
     choose(page, metric="loss")
     # The lowest score of all belongs to a setting whose other repeat failed.
     assert page.locator("#best dd").all_inner_texts()[:2] == [
@@ -170,6 +170,24 @@ def test_a_mean_over_other_parameters_is_named_and_is_not_taken_over_unlike_mixe
     assert "different mixes of c" in page.inner_text("#heat-caption")
 
 
+def test_the_report_names_the_file_behind_a_change_and_what_is_blocked(page, project):
+    project.write("after.py", "")
+    project.manifest(
+        {"name": "train", "run": "train.py:train", "grid": {"n": [0, 1]}, "data": ["data"]},
+        {"name": "after", "run": "after.py", "needs": [{"job": "train", "take": "all"}]},
+    )
+    project.write(
+        "train.py", 'def train(n): return {"loss": 1 / (int(open("data/<i>").read()) - n)}'
+    )
+    for content, status in (("2", 0), ("1", 1)):
+        project.write("data/<i>", content)
+        project.launch(expect=status)
+    open_report(page, project.results)
+    assert "loss rose by 0.5, worse in 1 of 1. The data changed" in page.inner_text("#changes-part")
+    assert "<i>" in page.inner_text("#changes")
+    assert "blocked \N{MULTIPLICATION SIGN} 1" in page.inner_text("#failures")
+
+
 def test_the_page_stops_reloading_when_the_launch_has_died(page, tmp_path):
     write_report(ResultsFolder(tmp_path), [], {}, Live("study", lambda: 5))
     page.clock.install()
@@ -210,6 +228,9 @@ def test_the_page_follows_a_launch_and_keeps_the_readers_place(page, project):
     running = [t for t in traces(drawn(page), "overlay") if t["line"]["dash"] == "dot"]
     assert [trace["y"] for trace in running] == [[1, 2, 3]]
 
+    project.run("report")
+    assert b'id="live"' in report.read_bytes()
+
     choose(page, metric="size")
     page.fill("#filter", "n=1")
     top_of_the_curves = "Math.round(byId('overlay-section').getBoundingClientRect().top)"
@@ -217,7 +238,7 @@ def test_the_page_follows_a_launch_and_keeps_the_readers_place(page, project):
     top = page.evaluate(top_of_the_curves)
     (project.gate / "open").touch()
     assert launcher.wait() == 0
-    page.wait_for_selector("text=Nothing failed", timeout=120_000)
+    page.wait_for_selector("text=Nothing failed")
 
     assert drawn(page).input_value("#metric") == "size"
     assert page.inner_text("#shown") == "1 to 1 of 1"

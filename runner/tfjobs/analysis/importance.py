@@ -17,7 +17,7 @@ from ..core.averages import mean, spread
 from ..core.digest import canonical
 from ..core.goals import Goal
 from ..results.rows import Row
-from .comparison import Setting, repeats_of, setting_of
+from .comparison import Setting, repeats_of, setting_of, varying_parameters
 
 _FEWEST_SETTINGS = 12
 _FEWEST_FOR_A_PARAMETER = 4
@@ -71,12 +71,12 @@ class Assessor:
         scored = [index for index, setting in enumerate(judged) if setting.is_complete]
         if len(scored) < _FEWEST_SETTINGS:
             return _too_few(_FEWEST_SETTINGS, len(scored))
+        if len(varying_parameters([setting.rows[0] for setting in judged])) < 2:
+            return Importance(declined="This needs two parameters that vary.")
         if not importlib.util.find_spec("optuna"):
-            return Importance(declined="Run `pip install optuna`, and then `tfjobs report`.")
+            return Importance(declined="This needs Optuna: pip install optuna, then tfjobs report.")
         key = tuple(setting.rows[0].trial.id for setting in judged)
         design = self._designs[key] = self._designs.get(key) or _Design(judged)
-        if len(design.parameters) < 2:
-            return Importance(declined="This needs two parameters that vary.")
         if len(judged) < (needed := _FEWEST_FOR_A_PARAMETER * len(design.parameters)):
             return _too_few(needed, len(judged))
         sign = 1 if goal == "min" else -1
@@ -112,7 +112,6 @@ class _Design:
     def __init__(self, settings: Sequence[Setting]) -> None:
         import optuna
 
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         names = sorted({name for setting in settings for name in setting.values})
         levels = {name: _levels(settings, name) for name in names}
         space = {
@@ -122,7 +121,10 @@ class _Design:
         }
         self.parameters, self._size = list(space), len(settings)
         self._chance: dict[int, dict[str, _Chance]] = {}
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)  # It announces each new study.
         self._study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+        optuna.logging.set_verbosity(verbosity)
         for index in range(self._size):
             params = {name: levels[name][index] for name in space}
             self._study.add_trial(optuna.create_trial(params=params, distributions=space, value=0))
@@ -134,7 +136,7 @@ class _Design:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Optuna warns that a low `target` counts as good.
             found = PedAnovaImportanceEvaluator().evaluate(
-                self._study, self.parameters, target=lambda trial: trial.number not in leaders
+                self._study, self.parameters, target=lambda its: float(its.number not in leaders)
             )
         return {name: float(found[name]) for name in self.parameters}
 

@@ -24,6 +24,8 @@ from ..results.folder import ResultsFolder
 from ..results.records import Execution
 from ..results.rows import Row, past_rows
 from ..results.states import AttemptStatus, TrialStatus
+from ..results.summary import blocked_among
+from .changes import job_histories, launch_of
 from .comparison import (
     Setting,
     compare,
@@ -49,6 +51,7 @@ _SCRIPTS = (
 _MOST_METRICS = 16
 _MOST_ASSESSED_JOBS = 8
 _MOST_LAUNCHES = 90
+_MOST_CHANGES = 10
 _MOST_NOTES = 20
 
 
@@ -76,12 +79,14 @@ def write_report(
         jobs[row.trial.job].append(row)
     mains = {default_metric(its)[0] for its in jobs.values()}
     metrics = sorted(numeric_metrics(rows), key=lambda name: name not in mains)[:_MOST_METRICS]
+    past = past_rows(rows, executions)
     data = {
         "metrics": metrics,
         "jobs": [_job(its, metrics, index, live) for index, its in enumerate(jobs.values())],
         "trials": [_trial(row, metrics) for row in rows],
         "details": details([_ranked(its) for its in jobs.values()]),
-        "launches": _launches(past_rows(rows, executions), metrics),
+        "launches": _launches(past, metrics),
+        "changes": _changes(results, past),
     }
     outcomes = [outcome for row in rows if row.execution for outcome in row.execution.outcomes]
     counts = counts_of(rows)
@@ -97,6 +102,7 @@ def write_report(
         trial_time=format_duration(sum(outcome.duration_s for outcome in outcomes)),
         recycles=sum(outcome.status == AttemptStatus.RECYCLED for outcome in outcomes),
         leaking=sum(bool(row.leak and row.leak.mib_per_step) for row in rows),
+        blocked=blocked_among(row.trial for row in rows),
         failures=failure_groups(failures_of(results, rows)),
         # Within a script element, only "<" can end the data early.
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
@@ -177,6 +183,34 @@ def _trial(row: Row, metrics: Sequence[str]) -> dict[str, Any]:
         "launch": launch,
         "attempts": [[round(o.started_at, 3), round(o.duration_s, 3), o.status] for o in outcomes],
     }
+
+
+def _changes(results: ResultsFolder, past: Sequence[Row]) -> list[dict[str, Any]]:
+    """Returns for each job what changed before its latest launches, newest first."""
+    if len({launch_of(row) for row in past if row.execution and row.execution.attempts}) < 2:
+        return []
+    return [
+        {
+            "job": history.job,
+            "metric": history.metric,
+            "verdict": history.verdict,
+            "launches": [
+                {
+                    "at": f"{launch.started_at:%Y-%m-%d %H:%M}",
+                    "commit": (launch.git_commit or "")[:8] + "+dirty" * bool(launch.git_dirty),
+                    "changed": change.changed,
+                    "difference": number(change.difference),
+                    "compared": change.compared,
+                    "code": change.code.text(),
+                    "data": change.data.text(),
+                    "setup": change.setup.text(),
+                }
+                for launch in reversed(history.launches)
+                if (change := launch.change)
+            ],
+        }
+        for history in job_histories(results, past, last=_MOST_CHANGES)
+    ]
 
 
 def _launches(past: Sequence[Row], metrics: Sequence[str]) -> list[dict[str, Any]]:

@@ -1,9 +1,12 @@
 """`tfjobs report`: write report.html, one file that works offline."""
 
+import time
 from pathlib import Path
 
-from ..analysis.report import write_report
+from ..analysis.report import Live, write_report
+from ..launching.live_report import pause_after
 from ..launching.reading import read_rows
+from ..results.folder import ResultsFolder
 from ..results.owner import locate_results
 from ..results.space import explaining_a_full_disk
 from .output import say
@@ -12,5 +15,15 @@ from .output import say
 def run(target: Path | None, out: Path | None) -> None:
     results = locate_results(target, out)
     with explaining_a_full_disk(results):
-        written = write_report(results, *read_rows(results))
-    say(str(written))
+        if _is_being_launched(results):  # A page that is open must go on reloading.
+            began, last = time.monotonic(), next(results.summaries(), None)
+            name = last.name if last else results.path.name
+            live = Live(name, lambda: pause_after(time.monotonic() - began))
+            write_report(results, *read_rows(results), live)
+        if not _is_being_launched(results):  # It may have ended meanwhile.
+            write_report(results, *read_rows(results))
+    say(str(results.report))
+
+
+def _is_being_launched(results: ResultsFolder) -> bool:
+    return results.stale.exists() and results.is_locked()

@@ -21,6 +21,11 @@ _FIRST_PAUSE_FOR_A_TRIAL_S = 0.005
 _SPACE_LEFT_TO_TRIALS = 256 * MIB
 
 
+def pause_after(seconds: float) -> float:
+    """Returns how long a launch waits after a refresh that took so long."""
+    return max(_SHORTEST_PAUSE_S, seconds / _SHARE_OF_THE_TIME)
+
+
 class Pacer:
     """Runs a task now and then, so that it takes a bounded share of the time."""
 
@@ -38,7 +43,7 @@ class Pacer:
             return
 
         def pause() -> float:
-            return max(_SHORTEST_PAUSE_S, (self._clock() - began) / _SHARE_OF_THE_TIME)
+            return pause_after(self._clock() - began)
 
         with suppress(Exception):
             task(pause)

@@ -60,9 +60,27 @@ function drawTrend(job, metric) {
     yaxis2: { overlaying: "y", range: [0, 1], visible: false },
   };
   draw("trend", launches.length > 1 ? traces : [], layout, "A trend shows once this job has run in two launches.");
+  const sizes = distinct(launches.map((launch) => launch.counts.succeeded ?? 0));
+  byId("trend-caption").textContent = sizes.length > 1 ? "These means are over different trials, and may differ for that reason alone." : "";
+}
+
+function showChanges(job) {
+  const history = data.changes.find((its) => its.job === job);
+  byId("changes-part").hidden = !history?.launches.length;
+  if (byId("changes-part").hidden) return;
+  byId("changes-verdict").textContent = history.verdict ? `In the last launch, ${history.verdict}` : "";
+  const moved = ({ difference, compared }) =>
+    (difference === null ? "no trial to compare" : `${difference > 0 ? "+" : ""}${short(difference)} over ${counted(compared, "trial")}`);
+  const files = (launch) => ["code", "data", "setup"].filter((part) => launch[part]).map((part) => `${part}: ${launch[part]}`).join("; ");
+  const line = (tag, texts) => parent("tr", texts.map((text) => element(tag, text)));
+  byId("changes").replaceChildren(
+    line("th", ["launched (UTC)", "commit", "changed", history.metric ?? "score", "differences"]),
+    ...history.launches.map((launch) => line("td", [launch.at, launch.commit, launch.changed, moved(launch), files(launch)])),
+  );
 }
 
 function showLaunches({ job, metric }) {
   drawTimeline();
   drawTrend(job.name, metric);
+  showChanges(job.name);
 }

@@ -1,7 +1,9 @@
 // The curves of chosen settings in one chart, with a band over each one's repeats.
 const PHASES = { val: "validation", log_val: "logged validation", train: "training", log: "logged" };
 const FIRST_COMPARED = 4;
-const curvesOf = (trial) => detailsOf(trial)?.curves ?? [];
+// A value that a script logged once, or returned, is a score and no curve.
+const isCurve = (trial, { phase, points }) => points.length > 1 || !phase.startsWith("log") || trial.status !== "succeeded";
+const curvesOf = (trial) => (detailsOf(trial)?.curves ?? []).filter((curve) => isCurve(trial, curve));
 const curveKey = (curve) => `${curve.phase} ${curve.name}`;
 const hasCurves = (setting) => setting.trials.some((trial) => curvesOf(trial).length);
 
@@ -100,6 +102,6 @@ function showOverlay(study) {
     traces.some((trace) => trace.line?.dash === "dot") && "A dotted line is a trial that has not succeeded, and is in no band.",
     points.some(([, y]) => y === null) && "A line breaks off where the value was NaN or infinite.",
     runs.flat().some(({ trial }) => detailsOf(trial).models.total > 1) && "The epochs of a trial's models follow one another.",
-    available.length < study.settings.length && `This page holds the curves of ${available.length} of ${counted(study.settings.length, "setting")}.`,
+    study.trials.some((trial) => trial.attempts.length && !detailsOf(trial)?.curves) && `This page holds the curves of ${available.length} of ${counted(study.settings.length, "setting")}.`,
   );
 }

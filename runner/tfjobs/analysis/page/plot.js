@@ -55,7 +55,7 @@ function plot(chart, traces, layout, listeners) {
     font: { family: "system-ui, sans-serif", size: 12, color: themeColour("quiet") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemsizing: "constant" },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", ...layout.legend },
     showlegend: true,
     hovermode: "closest",
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // A finger has to scroll.
@@ -65,7 +65,7 @@ function plot(chart, traces, layout, listeners) {
   for (const trace of traces) if (hidden.includes(trace.name)) trace.visible = "legendonly";
   Plotly.purge(chart);
   chart.textContent = "";
-  Plotly.newPlot(chart, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true, showTips: false });
+  Plotly.newPlot(chart, traces, { ...common, ...layout, legend: common.legend }, { displayModeBar: false, responsive: true, showTips: false });
   const keep = (part) => (kept.views[chart.id] = { ...kept.views[chart.id], ...part });
   chart.on("plotly_restyle", () => keep({ hidden: chart.data.filter((its) => its.visible === "legendonly").map((its) => its.name) }));
   chart.on("plotly_relayout", (change) => {

@@ -14,7 +14,9 @@ function settingOf(trials, metric) {
 }
 
 function chosenStudy() {
-  const name = offer("job", data.jobs.map((job) => job.name));
+  // The first job of a pipeline often records nothing.
+  const preferred = (data.jobs.find((job) => job.goals[data.metrics.indexOf(job.metric)]) ?? data.jobs.find((job) => job.metric) ?? data.jobs[0])?.name;
+  const name = offer("job", data.jobs.map((job) => job.name), { preferred });
   const job = data.jobs.find((its) => its.name === name) ?? { name: "", goals: [], importance: [] };
   const trials = data.trials.filter((trial) => trial.job === name);
   const recorded = data.metrics.filter((_, index) => trials.some((trial) => trial.scores[index] !== null));
@@ -48,7 +50,7 @@ function isTooClose(first, second) {
 function showLeaders(study) {
   const others = [...study.levels.keys()].filter((name) => name !== study.per);
   const tiles = contestsOf(study).filter(([, [first]]) => first.isComplete).map(([level, [first, ...rest]]) => {
-    const title = `${study.sign > 0 ? "highest" : "lowest"} ${study.metricName}${study.per && ` for ${study.per}=${shown(level)}`}`;
+    const title = `${data.jobs.length > 1 ? `${study.job.name}: ` : ""}${study.sign > 0 ? "highest" : "lowest"} ${study.metricName}${study.per && ` for ${study.per}=${shown(level)}`}`;
     const score = element("dd", short(first.mean));
     if (first.scores.length > 1) score.append(element("small", ` ± ${short(deviation(first.scores), 2)} over ${first.scores.length} repeats`));
     const rivals = rest.filter((other) => isTooClose(first, other));

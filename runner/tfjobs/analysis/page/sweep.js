@@ -48,7 +48,10 @@ function showSweep({ trials, metric, metricName, parameters, groupable, per }) {
     ? { type: needsLogScale(levels) ? "log" : "linear", tickvals: cloud || levels.length > 12 ? undefined : levels }
     : { tickvals: labelled.map((level) => positions.get(level)), ticktext: labelled.map((level) => inert(clipped(shown(level), 24))), range: [-0.5, levels.length - 0.5] };
   const yaxis = { type: needsLogScale(scored.map(score)) ? "log" : "linear" };
-  const layout = { xaxis: axis(parameter || "job", xaxis), yaxis: axis(metricName, yaxis), showlegend: Boolean(colourBy) };
+  const layout = {
+    xaxis: axis(parameter || "job", xaxis), yaxis: axis(metricName, yaxis), showlegend: Boolean(colourBy),
+    legend: { itemsizing: cloud ? "constant" : "trace" },
+  };
   draw("sweep", traces, layout, "No trial has succeeded with this metric.", { plotly_click: ({ points }) => openTrial(points[0].customdata) });
 
   const mixed = parameters.filter((name) => name !== parameter && name !== colourBy), missing = trials.length - scored.length;

@@ -63,7 +63,7 @@ function showTrial(study) {
   const trial = trialsById.get(offer("trial", detailed.map((its) => its.id), { label, preferred })), details = detailsOf(trial);
   const names = distinct(curvesOf(trial).map((curve) => curve.name)).sort((a, b) => (b === "loss") - (a === "loss"));
   byId("trial-id").textContent = trial.id;
-  drawCurves(details.curves, offer("curve", names));
+  drawCurves(details.curves && curvesOf(trial), offer("curve", names));
   drawMemory(trial, details.memory);
   showModels(details.models, study.metricName);
   showFigures(details.figures);
