@@ -146,7 +146,7 @@ class World:
             if (started := [run for run in past if run.attempts])
         }
         numbers = {trial_id: past[-1].number + 1 for trial_id, past in self.runs.items()}
-        history = History(runs, self.planned, {}, dict(self.observations), numbers)
+        history = History(runs, self.planned, dict(self.observations), numbers)
         self.plan = self._make_plan(history, only, fresh=fresh)
         capabilities = Capabilities(places_attempts=self.is_cluster)
         self.scheduler = Scheduler(self.plan, self.capacity, capabilities, self.parallel)

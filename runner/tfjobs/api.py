@@ -97,6 +97,7 @@ def launch(
     fresh: bool = False,
     quiet: bool = False,
     deadline: str | None = None,
+    keep_results: bool = False,
     keep_going: bool = False,
 ) -> Results:
     """Runs what is not yet done, as `tfjobs launch` does.
@@ -124,6 +125,7 @@ def launch(
         jobs,
         fresh,
         deadline=end,
+        keep_results=keep_results,
         keep_going=keep_going,
     )
     progress = Progress(None if quiet else sys.stderr)

@@ -210,6 +210,14 @@ def test_a_trial_sees_the_files_of_what_it_needs_and_cannot_change_them(project)
         assert {p.name: p.read_text() for p in project.files(job).iterdir()} == {"seen.txt": seen}
 
 
+def test_what_a_trial_used_comes_back_so_that_only_an_edit_to_that_reruns_it(project):
+    script = "import os\ndef train(name): os.system(f'test -f {name}')"
+    project.job(script, run="train.py:train", grid={"name": ["a.txt", "b.txt"]})
+    project.launch()
+    project.write("b.txt", "")
+    assert project.plan() == ["done", "b.txt added"]
+
+
 def test_trials_outlive_a_killed_launcher_and_the_next_adopts_them(project):
     project.gated(3)
     launcher = project.start("--parallel", "2")

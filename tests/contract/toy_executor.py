@@ -117,7 +117,16 @@ class ToyExecutor(Executor):
         workdir.take_back(work_dir, there.folder / workdir.RECORD, reuse=False)
         for name in ("files", "checkpoints"):
             carry_folder(there.folder.parent / name, here.folder.parent / name)
-        for name in ("log", "journal", "memory", "sightings", "readings", "metrics", "exit"):
+        for name in (
+            "log",
+            "journal",
+            "memory",
+            "sightings",
+            "readings",
+            "reads",
+            "metrics",
+            "exit",
+        ):
             carry_file(getattr(there, name), getattr(here, name))
 
     def remove(self, attempt):

@@ -67,8 +67,8 @@ def test_errors_name_the_cell_and_the_line(project):
 
 def test_only_its_own_code_reruns_a_notebook_and_outputs_are_not_copied(project):
     project.write("script.py", "")
-    source = "import os\nassert sum(map(os.path.getsize, os.listdir())) < 10_000"
-    write(project, code(source, outputs=[printed("x" * 50_000_000)]))
+    source = "first = 1"
+    write(project, source)
     project.manifest({"run": "script.py"})
     project.launch()
     project.manifest({"run": "script.py"}, {"run": "train.ipynb"})
@@ -79,6 +79,9 @@ def test_only_its_own_code_reruns_a_notebook_and_outputs_are_not_copied(project)
     assert project.plan() == ["done", "done"]
     write(project, source, "more = 1")
     assert project.plan() == ["done", "train.ipynb changed"]
+    source = "import os\nassert sum(map(os.path.getsize, os.listdir())) < 10_000"
+    write(project, code(source, outputs=[printed("x" * 50_000_000)]))
+    project.launch()
 
 
 def test_plan_runs_none_of_a_notebook(project):

@@ -12,6 +12,7 @@ SCRIPT = """
     import os
     def train(n=0):
         open("made.txt", "w").write(str(os.getpid()))
+        open("table.csv").read()
         return {"score": n}
 """
 JOB = {"run": "train.py:train", "grid": {"n": [1, 2]}}

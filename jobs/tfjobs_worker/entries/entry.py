@@ -15,7 +15,8 @@ from typing import Any
 
 from ..protocol import Request
 from ..protocol.cells import is_from_a_notebook
-from . import loop_rewriting, notebook
+from ..system.announcing import announce, unrecorded
+from . import loop_rewriting, notebook, python_reads
 from .values import Values
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -26,6 +27,7 @@ def run_entry(request: Request, values: Values) -> Any:
     script = Path(request.work_dir, request.target) if request.target.endswith(".py") else None
     set_import_path(request)
     loop_rewriting.install(request.work_dir)
+    python_reads.install(request)
     sys.path.insert(0, str(script.parent) if script else request.work_dir)
     if script and _imports_from_the_top(script, Path(request.work_dir)):
         sys.path.append(request.work_dir)
@@ -61,7 +63,9 @@ def _imports_from_the_top(script: Path, top: Path) -> bool:
     """
     if script.parent == top:
         return False
-    names = re.findall(r"(?m)^(?:from|import) +(\w+)", script.read_text("utf-8", "replace"))
+    with unrecorded():
+        text = script.read_text("utf-8", "replace")
+    names = re.findall(r"(?m)^(?:from|import) +(\w+)", text)
     return any((top / name).is_dir() or (top / f"{name}.py").is_file() for name in names)
 
 
@@ -69,15 +73,18 @@ def _in_the_copy(path: str, project_root: str) -> str:
     """Returns a path into the user's project as a relative one, if the trial has a copy of it."""
     if project_root and Path(path).is_relative_to(project_root):
         copy = os.path.relpath(path, project_root)
-        if os.path.isdir(copy) and os.listdir(copy):  # an ignored folder is there, but empty
-            return copy
+        announce("looked_at", copy)
+        with unrecorded():
+            if os.path.isdir(copy) and os.listdir(copy):  # an ignored folder is there, but empty
+                return copy
     return path
 
 
 def _run_script(script: Path, main: ModuleType) -> None:
     main.__file__ = str(script)
     loader = main.__loader__ = SourceFileLoader("__main__", str(script))
-    source = script.read_bytes()
+    with unrecorded():  # The loader records it as code.
+        source = script.read_bytes()
     if is_from_a_notebook(str(script), source.decode(errors="replace").split("\n", 1)):
         notebook.prepare(script, main)
     code: Any = loader.get_code("__main__")

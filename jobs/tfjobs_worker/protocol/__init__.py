@@ -24,6 +24,7 @@ from .metrics import (
     storable_epoch,
     write_metrics,
 )
+from .reads import Reads
 from .request import BUNDLED, GRACE_S, MIB, Pruning, Request, plain_name
 from .samples import MemorySample, read_samples
 
@@ -40,6 +41,7 @@ __all__ = [
     "MemorySample",
     "ProcessExit",
     "Pruning",
+    "Reads",
     "Request",
     "ScriptEnding",
     "StopReason",

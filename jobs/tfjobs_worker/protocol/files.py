@@ -41,6 +41,7 @@ class AttemptFiles:
     memory = _Name("memory.jsonl")
     sightings = _Name("sightings.jsonl")
     readings = _Name("readings.jsonl")
+    reads = _Name("reads.json")
     exit = _Name("exit.json")
     # A fork parent or a batch job writes this once no process of the attempt is left.
     reaped = _Name("reaped")

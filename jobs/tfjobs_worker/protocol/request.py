@@ -63,6 +63,8 @@ class Request:
     git_dirty: bool | None = None
     deadline_at: float | None = None  # In seconds since 1970. It saves its state, and ends then.
     step_limit: int | None = None  # `diagnose` ends it after this many epochs or rounds.
+    baseline_id: str | None = None  # It names the host's record of the project that was staged.
+    reads_unknown_because: str | None = None  # If this is set, its reads are not tracked.
 
     delivery: Delivery = field(default_factory=Delivery)
     metrics_file: str | None = None  # It is relative to the working folder.

@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..system.announcing import unrecorded
 from ..system.shutdown import open_files, paths_open_for_writing
 from . import stray_writes
 from .errors import CannotCheckpoint
@@ -67,6 +68,7 @@ class FileChanges:
                     f"it writes {written} ({place}), which is outside its working folder"
                 )
 
+    @unrecorded()
     def _scan(self) -> tuple[set[str], dict[str, Stamp], dict[str, str]]:
         for file in open_files():
             with suppress(OSError):  # Flushing a file that `next` reads would falsify `tell`.
@@ -87,6 +89,7 @@ class FileChanges:
                     files[name] = _stamp(path)
         return folders, files, links
 
+    @unrecorded()
     def save(self, into: Path, final_place: Path) -> SavedFiles:
         self._require_all_within_reach()
         folders, files, links = self._scan()
@@ -105,6 +108,7 @@ class FileChanges:
             {name: links.get(name) for name, _ in links.items() ^ self._links.items()},
         )
 
+    @unrecorded()
     def restore(self, source: Path, saved: SavedFiles) -> None:
         handles = open_files()
         for file in handles:

@@ -37,6 +37,7 @@ from ..system import processes
 from ..system.memory import Gauges, find_cgroup, oom_kills, process_memory, tree_memory
 from .lookout import Lookout
 from .output import Output
+from .read_tracker import ReadTracker
 
 _TICK_S = 0.1
 # The host writes the metrics.parquet of a shorter attempt, which then need not import pyarrow.
@@ -73,13 +74,16 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
     metrics_file.remove_stale_copy(request)
     output = Output(files, request)
     witness = Witness(files, request, gauges)
+    reads = ReadTracker(files, request)
     pid = os.fork()
     if pid == 0:
         processes.die_with_parent()
         processes.volunteer_for_oom_kill()
         output.redirect()
         witness.listen()
+        reads.submit()
         run_trial(files, request, gauges, witness)
+    reads.start(pid)
     keep_pandas_out()
 
     pump = threading.Thread(target=output.pump, daemon=True)
@@ -92,6 +96,7 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
     if request.metrics_file:
         with suppress(OSError):  # The host reports a full disk.
             Journal(files.journal).append(metrics_file.scores(request))
+    reads.write()
     write_record(files.exit, process_exit)
     if "pyarrow" in sys.modules:
         write_metrics(files)

@@ -39,6 +39,9 @@ goal_option = click.option(
     "--goal", type=click.Choice(["min", "max"]), help="Whether lower or higher is better."
 )
 fresh_option = click.option("--fresh", is_flag=True, help="Run finished trials again too.")
+keep_results_option = click.option(
+    "--keep-results", is_flag=True, help="Keep finished trials although code or data changed."
+)
 
 
 def launch_options(command: F) -> F:
@@ -60,6 +63,7 @@ def launch_options(command: F) -> F:
             metavar="TIME",
             help="End by a time such as 06:00, or within one such as 4h. The next launch goes on.",
         ),
+        keep_results_option,
         fresh_option,
         only_option,
         click.option(

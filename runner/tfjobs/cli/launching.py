@@ -13,6 +13,7 @@ from .common import (
     fresh_option,
     goal_option,
     json_option,
+    keep_results_option,
     launch_options,
     manifest_argument,
     metric_option,
@@ -68,14 +69,21 @@ def sweep(script: str, values: list[str], repeats: int, data: list[str], **optio
 @executor_option
 @only_option
 @fresh_option
+@keep_results_option
 @json_option
 def plan(
-    manifest: Path, out: Path | None, executor: str, only: list[str], fresh: bool, as_json: bool
+    manifest: Path,
+    out: Path | None,
+    executor: str,
+    only: list[str],
+    fresh: bool,
+    keep_results: bool,
+    as_json: bool,
 ) -> None:
     """Check a manifest, and list what would run and why."""
     from ..commands.plan import run
 
-    run(manifest, out, executor, only, fresh, as_json)
+    run(manifest, out, executor, only, fresh, keep_results, as_json)
 
 
 @click.command()

@@ -82,6 +82,11 @@ def _as_arguments(flags: Mapping[str, object]) -> Iterator[str]:
 
 
 def run(manifest: Path, at: str, quiet: bool, **flags: Any) -> None:
+    if flags["keep_results"]:
+        raise UsageError(
+            "with --keep-results every night would pass over new code and data. "
+            "Give it to one `tfjobs launch`; what that keeps stays kept."
+        )
     deadline = None if flags["deadline"] is None else Deadline.parse(flags["deadline"])
     if flags["clean"] is not None:
         Retention.parse(flags["clean"])  # A mistake shows now, and not at night.

@@ -23,7 +23,13 @@ _MOST_TRIALS_LISTED = 40
 
 
 def run(
-    manifest: Path, out: Path | None, executor: str, only: list[str], fresh: bool, as_json: bool
+    manifest: Path,
+    out: Path | None,
+    executor: str,
+    only: list[str],
+    fresh: bool,
+    keep_results: bool,
+    as_json: bool,
 ) -> None:
     loaded = load_manifest(manifest)
     results = results_for(loaded, out)
@@ -38,7 +44,16 @@ def run(
     except MachineError as error:
         notes.append(str(error))
     executions = read_rows(results)[1]
-    found = make_plan(batch, results, executions, fresh=fresh, now=time.time(), budget=budget)
+    found = make_plan(
+        batch,
+        results,
+        executions,
+        fresh=fresh,
+        now=time.time(),
+        budget=budget,
+        keep_results=keep_results,
+    )
+    notes += found.judge.notes
     ahead = found.work + found.waiting
     reasons = {work.trial.id: work.reason for work in ahead}
     to_be_chosen = found.trials_to_be_chosen + found.waiting_samples.total()

@@ -15,6 +15,7 @@ from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
 from ..results.outcome import Facts, Outcome
 from ..results.products import is_as_given
+from ..results.read_store import ReadStore
 from ..results.records import Attempt, Execution
 from ..results.space import is_full, is_nearly_full
 from ..results.states import AttemptStatus, Cause
@@ -154,7 +155,8 @@ class OpenAttempts:
                 outcome, status=AttemptStatus.CANCELLED, cause=None, error=None, facts=facts
             )
         executor.fetch(attempt_id)
-        settle(execution, outcome)
+        reads_ids = ReadStore(self._results).take_reads(attempt.files.reads)
+        settle(execution, replace(outcome, reads_ids=reads_ids))
 
     def _failed_if_inputs_changed(self, execution: Execution, outcome: Outcome) -> Outcome:
         """Without a mount, nothing stops a library from writing to inputs past Python."""

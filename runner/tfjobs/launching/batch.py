@@ -39,7 +39,7 @@ class PlannedJob:
     data: dict[str, DataScan]  # By the path as the manifest has it.
     notes: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def version(self) -> JobVersion:
         return JobVersion(self.job, self.provenance)
 
@@ -121,7 +121,7 @@ def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] =
 def take_snapshot(batch: Batch, results: ResultsFolder) -> Batch:
     """Copies the project for trials. Returns a new batch if files changed since it was read."""
     project = batch.project.snapshot(results.snapshot)
-    if project.digests == batch.project.digests:
+    if (project.every_digest, project.modes) == (batch.project.every_digest, batch.project.modes):
         return batch
     routes = _checked_routes(batch.manifest, project, batch.layout)
     data = {name: planned.data for name, planned in batch.jobs.items()}

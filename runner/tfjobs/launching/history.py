@@ -6,18 +6,20 @@ from dataclasses import replace
 
 import pyarrow.parquet as pq
 
+from ..core.errors import UsageError
 from ..manifest import Job
 from ..planning.capacity import Size
 from ..planning.history import History, Observation, ObservationKey, PastAttempt, Run
 from ..planning.ids import AttemptId
 from ..planning.plan import JobVersion, Plan
+from ..planning.reuse import Judge
 from ..results.folder import ResultsFolder
-from ..results.provenance import read_provenance
 from ..results.records import Execution, next_execution_number, read_plan
 from ..results.rows import Row
 from ..results.states import TrialStatus
 from .batch import Batch
 from .evidence import StoredEvidence
+from .reuse import ReadsJudge
 
 Executions = dict[str, list[Execution]]  # By trial id, oldest first.
 
@@ -39,14 +41,15 @@ def make_plan(
     now: float,
     budget: int,
     has_the_lock: bool = False,
+    keep_results: bool = False,
 ) -> Plan:
     """Returns the plan for the batch. Its history has no observations yet."""
-    provenance_ids = {past[-1].trial.provenance_id for past in executions.values()}
+    if fresh and keep_results:
+        raise UsageError("--fresh runs every trial again, so it cannot go with --keep-results")
     trial_ids = os.listdir(results.trials) if results.trials.is_dir() else []
     history = History(
         runs={trial_id: list(map(_as_run, past)) for trial_id, past in executions.items()},
         planned=read_plan(results),
-        provenances={name: read_provenance(results, name) for name in provenance_ids},
         next_run_numbers={name: next_execution_number(results, name) for name in trial_ids},
     )
     return Plan(
@@ -57,6 +60,8 @@ def make_plan(
         fresh=fresh,
         now=now,
         budget=budget,
+        judge=ReadsJudge(batch, results, executions),
+        keep_results=keep_results,
         evidence=StoredEvidence(batch.manifest, results, executions, may_write=has_the_lock),
         drawn_in=batch.drawn_in,
     )
@@ -80,19 +85,20 @@ def _as_run(execution: Execution) -> Run:
 
 
 def observe(
-    batch: Batch, versions: Iterable[JobVersion], executions: Iterable[Execution]
+    batch: Batch, versions: Iterable[JobVersion], executions: Iterable[Execution], judge: Judge
 ) -> dict[ObservationKey, Observation]:
     """Returns what the searches of these jobs can learn from those executions that are done."""
-    searching = [(v.job, v.provenance.id) for v in versions if v.job.search]
+    searching = [version for version in versions if version.job.search]
     found = {}
     for execution in executions if searching else ():
         if not execution.status.is_done or execution.cleaned:
             continue
         attempt = last_attempt_id(execution)
         first_name = attempt.trial_id.rpartition("-")[0]  # Its job may have been renamed since.
-        for job, provenance_id in searching:
+        for version in searching:
+            job = version.job
             may_be_its_job = first_name == job.name or first_name not in batch.manifest.indices
-            if may_be_its_job and execution.trial.provenance_id == provenance_id:
+            if may_be_its_job and not judge.changes(_as_run(execution), version):
                 key = ObservationKey(job.name, attempt.trial_id, attempt.run)
                 found[key] = _observation(job, execution)
     return found

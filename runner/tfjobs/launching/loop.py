@@ -49,7 +49,7 @@ class Loop:
         self._executions, self._progress, self._data_watch = executions, progress, data_watch
         self._batch, self._results, self._executor = stager.batch, stager.results, stager.executor
         plan.history.observations.update(
-            observe(self._batch, plan.jobs.values(), every_execution(executions))
+            observe(self._batch, plan.jobs.values(), every_execution(executions), plan.judge)
         )
         self._next_release = 0.0  # Each release stores the plan, which is slow for a large one.
         self._said_to_be_blocked: set[tuple[str, str]] = set()
@@ -134,7 +134,8 @@ class Loop:
                 changed = self._batch.jobs[name] = planned.with_data(data[name])
                 write_provenance(self._results, changed.provenance)
                 count = sum(execution.trial.job == name for execution in invalidated)
-                seen = observe(self._batch, [changed.version], every_execution(self._executions))
+                executions = every_execution(self._executions)
+                seen = observe(self._batch, [changed.version], executions, self._plan.judge)
                 self._tell(events.DataChanged(changed.version, time.time(), paths, count, seen))
         if self._can_release:
             self._tell(events.DataChecked())
@@ -143,7 +144,7 @@ class Loop:
         """Tells the scheduler of each execution's last attempt, and returns how many there were."""
         count = 0
         for execution in ended:
-            seen = observe(self._batch, self._plan.jobs.values(), [execution])
+            seen = observe(self._batch, self._plan.jobs.values(), [execution], self._plan.judge)
             self._tell(
                 events.AttemptEnded(last_attempt_id(execution), execution.outcomes[-1], seen)
             )
@@ -160,10 +161,12 @@ class Loop:
     def _carry_out(self, action: actions.Action) -> None:
         match action:
             case actions.SavePlan(trials):
+                self._plan.judge.store()
                 self._save_plan(trials)
             case actions.CreateRun(trial):
                 self._require_space()
-                self._executions.setdefault(trial.id, []).append(self._stager.create_run(action))
+                runs = self._executions.setdefault(trial.id, [])
+                runs.append(self._stager.create_run(action, runs))
             case actions.StartAttempt():
                 self._stage(action)
             case actions.AdoptAttempt(attempt, job):

@@ -61,6 +61,7 @@ class Options:
     fresh: bool = False
     step_limit: int | None = None
     deadline: Deadline | None = None
+    keep_results: bool = False
     keep_going: bool = False
 
 
@@ -154,6 +155,7 @@ class _Launch:
             )
             with self._interrupts.counted():
                 results.stale.touch()
+                plan.judge.store()
                 write_plan(results, plan.trials)
                 record_owner(results, batch.manifest.path)
                 try:
@@ -179,6 +181,7 @@ class _Launch:
             now=time.time(),
             budget=budget,
             has_the_lock=True,
+            keep_results=self._options.keep_results,
         )
 
     def _prepare(self, plan: Plan) -> Stager:
@@ -239,7 +242,7 @@ class _Launch:
             for job in sorted(loop.scheduler.abandoned_jobs)
         ]
         notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})
-        notes += undone.notes + self._stager.notes
+        notes += plan.judge.notes + undone.notes + self._stager.notes
         if self._earlier_owner:
             notes.append(
                 f"this folder held the results of {self._earlier_owner}, now in its history."

@@ -31,6 +31,7 @@ def settle(execution: Execution, outcome: Outcome) -> None:
     save(files.outcome, outcome, durable=True)
     attempt.outcome, attempt.is_queued = outcome, False
     files.journal.unlink(missing_ok=True)
+    files.reads.unlink(missing_ok=True)
     if outcome.status.is_done:
         remove_tree(execution.checkpoints)
 

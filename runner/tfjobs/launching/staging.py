@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,12 +22,14 @@ from ..planning.packing import gpu_memory_cap_mib
 from ..results.code import CodeStore, JobAccess, LaunchedCode
 from ..results.folder import ResultsFolder
 from ..results.provenance import write_provenance
+from ..results.read_store import inherit_reads
 from ..results.records import Attempt, Execution, execution_folder
 from ..results.serialization import save
 from ..results.states import AttemptStatus
 from ..source import workdir
 from ..source.handover import hand_over
 from ..source.routing import SEED
+from .baselines import Tracking
 from .batch import Batch
 from .versions import Versions
 
@@ -51,6 +54,7 @@ class Stager:
         self._launch_id, self._step_limit = launch_id, step_limit
         self._versions = Versions(batch, results)
         self._deadline, self._sequence = deadline, itertools.count()
+        self._tracking = Tracking(batch, results)
 
     def set_up(self) -> None:
         """Stores the code and each job's provenance, and creates its `outputs` folders."""
@@ -72,19 +76,16 @@ class Stager:
         if job not in self.runtimes:
             self.runtimes[job] = self.executor.prepare(self.batch.jobs[job].job, say)
 
-    def create_run(self, action: CreateRun) -> Execution:
-        def execution(number: int) -> Execution:
-            folder = execution_folder(self.results, action.trial.id, number)
-            return Execution(number, folder, action.trial)
-
-        new = execution(action.number)
+    def create_run(self, action: CreateRun, earlier_runs: Iterable[Execution]) -> Execution:
+        folder = execution_folder(self.results, action.trial.id, action.number)
+        new = Execution(action.number, folder, action.trial)
         self._versions.list_data_of(action.trial)
         new.folder.mkdir(parents=True)
         save(new.record, action.trial)
-        if action.checkpoints_from is not None:
-            checkpoints = execution(action.checkpoints_from).checkpoints
-            if checkpoints.exists():
-                checkpoints.rename(new.checkpoints)
+        for earlier in earlier_runs:
+            if earlier.number == action.checkpoints_from and earlier.checkpoints.exists():
+                inherit_reads(new, earlier)
+                earlier.checkpoints.rename(new.checkpoints)
         return new
 
     def stage(self, start: StartAttempt, execution: Execution) -> None:
@@ -151,6 +152,8 @@ class Stager:
             gpu_memory_mib=_gpu_memory_cap(size, self.executor.capacity()) if size.gpus else None,
             forked=job.isolation == "fork",
             pruning=start.pruning,
+            baseline_id=self._tracking.baseline_id(job.name),
+            reads_unknown_because=self._tracking.why_not(job.name),
             git_commit=self._versions.git.commit,
             git_dirty=self._versions.git.is_dirty,
             deadline_at=self._deadline.timestamp if self._deadline else None,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..results.outcome import Outcome
-from ..results.provenance import Provenance
 from ..results.scores import Metrics
 from ..results.states import Cause, TrialStatus
 from ..results.trial import Trial
@@ -73,7 +72,6 @@ class Observation:
 class History:
     runs: dict[str, list[Run]] = field(default_factory=dict)  # By trial id, oldest first.
     planned: Sequence[Trial] = ()  # The trials of the last launch.
-    provenances: dict[str, Provenance] = field(default_factory=dict)  # By id.
     observations: dict[ObservationKey, Observation] = field(default_factory=dict)
     # By trial id. It also counts a run that a launcher created and then died before using.
     next_run_numbers: dict[str, int] = field(default_factory=dict)
@@ -81,9 +79,7 @@ class History:
     def current_run(self, trial: Trial) -> Run | None:
         """Returns the latest run that counts for the trial, so undoing an edit restores results."""
         for run in reversed(self.runs.get(trial.id, ())):
-            is_recent = run.number >= trial.first_run and not run.cleaned
-            had_the_same = run.trial.given == trial.given
-            if is_recent and had_the_same and run.trial.provenance_id == trial.provenance_id:
+            if trial.accepts(run.number, run.trial) and not run.cleaned:
                 return run
         return None
 

@@ -4,32 +4,24 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from ..core.digest import canonical
+from ..core.digest import canonical, digest
 from ..core.units import counted, format_duration
-from ..manifest import Job
 from ..manifest.pipeline import in_running_order, reachable
-from ..results.provenance import Provenance
 from ..results.states import Cause, TrialStatus
 from ..results.summary import BlockedTrials, blocked_among
 from ..results.trial import UNDECIDED, Trial, Values
 from .history import History, Run
 from .needs import Dependencies, Evidence, HeldSearch, what_was_given_differently
 from .retry import next_attempt
+from .reuse import Judge, keep_result, link
 from .sampling import propose
 from .search import RunningSearch, Sampler
-from .trials import differences, expand, repeats_of, value_sets
+from .trials import JobVersion as JobVersion
+from .trials import expand, repeats_of, value_sets
 
 # After these failures a run's checkpoints are still good, so the next run takes them over.
 _RESUMABLE = (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT, Cause.KILLED, Cause.LOST)
 _CLOCK_SKEW_S = 300.0  # How far a node's clock may be ahead of the launcher's.
-
-
-@dataclass(frozen=True)
-class JobVersion:
-    """A job, with the version of the code and the data that it runs on."""
-
-    job: Job
-    provenance: Provenance
 
 
 @dataclass
@@ -56,7 +48,7 @@ class Plan:
     `jobs` are those chosen to run, and `job_order` has the position of every job in the manifest.
     `is_partial` says that `--only` chose them, so that other jobs keep their rows. `budget` is the
     most memory that a trial can get. `drawn_in` are the jobs that are among `jobs` only because a
-    chosen one needs them, and which `fresh` therefore spares.
+    chosen one needs them, and which `fresh` therefore spares. `judge` says which runs still count.
     """
 
     def __init__(
@@ -72,6 +64,8 @@ class Plan:
         sampler: Sampler = propose,
         evidence: Evidence | None = None,
         drawn_in: Collection[str] = (),
+        judge: Judge | None = None,
+        keep_results: bool = False,
     ) -> None:
         self.jobs = {version.job.name: version for version in jobs}
         self.history = history
@@ -83,7 +77,8 @@ class Plan:
         self._fresh_jobs = self.jobs.keys() - drawn_in if fresh else set()
         self._earlier = {trial.id: trial for trial in history.planned}
         self._orphans = _trials_of_removed_jobs(job_order, history)
-        self._changes: dict[tuple[str, str], str] = {}
+        self.judge = judge or Judge()
+        self._keeping_jobs = set(self.jobs if keep_results else ())
         # The trials that searches chose in earlier launches, by job and by their fixed values.
         self._sampled: dict[str, dict[str, list[Trial]]] = {}
         self.dependencies = Dependencies(history, evidence)
@@ -186,6 +181,7 @@ class Plan:
         """Returns the trial with what it is given, and notes any work that it needs now."""
         trial, work = self.dependencies.supply(trial), None
         if trial.given != UNDECIDED:
+            trial = self._judged(trial)
             work = self._work_for(trial)
             current, was_planned = self.history.current_run(trial), trial.id in self._earlier
             if not work and current:
@@ -205,6 +201,7 @@ class Plan:
         name, self._now = version.job.name, now
         self.jobs[name] = version
         self._fresh_jobs.discard(name)
+        self._keeping_jobs.discard(name)  # Nobody has accepted a change during the launch.
         self._earlier |= {trial.id: trial for trial in self.trials}
         self.trials = [trial for trial in self.trials if trial.job != name]
         self.searches = [search for search in self.searches if search.job.name != name]
@@ -220,7 +217,7 @@ class Plan:
         self.trials.sort(key=lambda trial: self._job_order.get(trial.job, len(self._job_order)))
 
     def _add_job(self, version: JobVersion) -> None:
-        job, provenance_id = version.job, version.provenance.id
+        job, provenance_id = version.job, version.provenance_id
         self.dependencies.begin(job)
         self.add(expand(job, provenance_id))
         if job.search is None:
@@ -234,7 +231,7 @@ class Plan:
             self._add_search(version, fixed)
 
     def _add_search(self, version: JobVersion, fixed: Values) -> None:
-        job, provenance_id = version.job, version.provenance.id
+        job, provenance_id = version.job, version.provenance_id
         earlier = self._sampled[job.name][canonical(fixed)]
         given, stand_ins = self.dependencies.supply_search(
             HeldSearch(job.name, fixed, earlier), repeats_of(job, fixed, provenance_id)
@@ -244,17 +241,48 @@ class Plan:
             search = RunningSearch(job, fixed, provenance_id, self.history, self._sampler, given)
             self.searches.append(search)
             self.dependencies.track_search(search)
-            for trial in (trial for trial in earlier if trial.search == search.key):
+            for trial in self._samples_to_go_on_with(search, earlier):
                 self.add(search.add(trial.own_values), search)
+
+    def _samples_to_go_on_with(self, search: RunningSearch, earlier: list[Trial]) -> list[Trial]:
+        """Returns the trials that the search chose, or none if all that it has learnt is stale."""
+        its_own = [
+            trial for trial in earlier if trial.search == search.key_under(trial.provenance_id)
+        ]
+        finished = [t for t in its_own if (run := self._shown_run(t)) and run.status.is_done]
+        provenance_id = self.jobs[search.job.name].provenance_id
+        judged = (self._judged(replace(trial, provenance_id=provenance_id)) for trial in finished)
+        return its_own if not finished or any(map(self.history.current_run, judged)) else []
 
     def _linked_to_history(self, trial: Trial) -> Trial:
         """Returns the trial with the id that its results have, and the first run that counts."""
         if self._orphans and trial.id not in self.history.runs:
-            same_trials = self._orphans.get(trial.identity)
-            trial = replace(trial, id=same_trials.pop()) if same_trials else trial
+            trial = self._renamed(trial)
         if trial.job in self._fresh_jobs:
             return self._set_aside(trial)
         return replace(trial, first_run=self._earlier.get(trial.id, trial).first_run)
+
+    def _renamed(self, trial: Trial) -> Trial:
+        """Returns the trial under the id of a removed job's trial that has a run that counts."""
+        alike, version = self._orphans.get(_setting_of(trial), []), self.jobs[trial.job]
+        for trial_id in reversed(alike):
+            runs = (run for run in reversed(self.history.runs[trial_id]) if not run.cleaned)
+            if any(not self.judge.changes(run, version) for run in runs):
+                alike.remove(trial_id)
+                return replace(trial, id=trial_id)
+        return trial
+
+    def _judged(self, trial: Trial) -> Trial:
+        """Returns the trial, set to accept those of its runs that no change concerns."""
+        runs, version = self.history.runs.get(trial.id, []), self.jobs[trial.job]
+        if trial.job in self._keeping_jobs:
+            keep_result(trial, runs, self._shown_run(trial), version, self.judge)
+        return link(trial, runs, version, self.judge)
+
+    def _shown_run(self, trial: Trial) -> Run | None:
+        """Returns the run that the trial's row has had since the last launch."""
+        earlier = self._earlier.get(trial.id)
+        return self.history.current_run(earlier) if earlier else None
 
     def _work_for(self, trial: Trial) -> Work | None:
         if current := self.history.current_run(trial):
@@ -262,12 +290,12 @@ class Plan:
             return self._work_after(trial, current)
         if not (runs := self.history.runs.get(trial.id)):
             return Work(trial, "new")
-        before = runs[-1].trial.provenance_id
-        if runs[-1].trial.given != trial.given and trial.job not in self._fresh_jobs:
-            return Work(trial, what_was_given_differently(runs[-1].trial, trial))
-        if before == trial.provenance_id or trial.job in self._fresh_jobs:
+        if trial.job in self._fresh_jobs:
             return Work(trial, "--fresh")
-        return Work(trial, self._what_changed(trial.job, before))
+        last = self._shown_run(trial) or runs[-1]
+        if last.trial.given != trial.given:
+            return Work(trial, what_was_given_differently(last.trial, trial))
+        return Work(trial, str(self.judge.changes(last, self.jobs[trial.job])) or "--fresh")
 
     def _work_after(self, trial: Trial, current: Run) -> Work | None:
         job = self.jobs[trial.job].job
@@ -290,21 +318,19 @@ class Plan:
         reason = f"failed: {current.failure}" if has_failed else "interrupted"
         if next_attempt(job, current.attempts, self._budget):
             return Work(trial, reason, current)
-        return Work(trial, reason, checkpoints_from=current if last.cause in _RESUMABLE else None)
+        # A checkpoint restores only under the provenance that it was taken under.
+        resumes = last.cause in _RESUMABLE and current.trial.provenance_id == trial.provenance_id
+        return Work(trial, reason, checkpoints_from=current if resumes else None)
 
-    def _what_changed(self, job: str, provenance_id: str) -> str:
-        if (job, provenance_id) not in self._changes:
-            before = self.history.provenances.get(provenance_id, Provenance())
-            changes = differences(before, self.jobs[job].provenance)
-            more = f" and {len(changes) - 3} more" if changes[3:] else ""
-            self._changes[job, provenance_id] = ", ".join(changes[:3]) + more
-        return self._changes[job, provenance_id]
+
+def _setting_of(trial: Trial) -> str:
+    return digest([trial.own_values, trial.seed])
 
 
 def _trials_of_removed_jobs(job_order: Mapping[str, int], history: History) -> dict[str, list[str]]:
-    """Returns their ids by identity. A renamed job finds its results there, and reruns nothing."""
+    """Returns their ids by values and seed. A renamed job finds its results there."""
     found: dict[str, list[str]] = {}
     for trial_id, runs in history.runs.items():
         if trial_id.rpartition("-")[0] not in job_order:
-            found.setdefault(runs[-1].trial.identity, []).append(trial_id)
+            found.setdefault(_setting_of(runs[-1].trial), []).append(trial_id)
     return found

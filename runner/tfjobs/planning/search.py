@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 from tfjobs_worker.protocol import Pruning
 
@@ -39,7 +40,10 @@ class RunningSearch:
         self._provenance_id, self._history, self._sampler = provenance_id, history, sampler
         # Asking for more samples, or turning pruning on, continues the same search.
         settings = job.search.model_dump(exclude={"samples", "prune"})
-        self.key = digest([job.name, job.seed, provenance_id, fixed, settings, *given])
+        self.key_under: Callable[[str], str] = cache(
+            lambda its_id: digest([job.name, job.seed, its_id, fixed, settings, *given])
+        )  # Its key under any provenance.
+        self.key = self.key_under(provenance_id)
         self.ended_early: str | None = None  # The reason, as the summary gives it.
         self.has_failed = False
         self._samples: dict[str, list[Trial]] = {}  # The repeats of each setting, by its values.

@@ -2,12 +2,26 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 from ..core.digest import canonical, digest
 from ..core.goals import Objective
 from ..manifest import Job
 from ..results.provenance import Provenance
 from ..results.trial import Trial, Values
+
+
+@dataclass(frozen=True)
+class JobVersion:
+    """A job, with the version of the code and the data that it runs on."""
+
+    job: Job
+    provenance: Provenance
+
+    @cached_property
+    def provenance_id(self) -> str:
+        return self.provenance.id
 
 
 def value_sets(job: Job) -> list[Values]:

@@ -85,6 +85,8 @@ class Outcome:
     leak: Leak | None = None
     checksums: dict[str, int] = field(default_factory=dict)
     """The CRC-32 of the attempt's data files, by file name."""
+    reads_ids: list[str] = field(default_factory=list)
+    """The records in `reads/` that together say what it used. It has none if that is not known."""
 
     @property
     def duration_s(self) -> float:

@@ -253,13 +253,11 @@ def _was_settled(files: AttemptFiles) -> bool:
 
 
 def current_execution(trial: Trial, executions: Iterable[Execution]) -> Execution | None:
-    """Returns the latest execution with the trial's present code, data, software and inputs.
+    """Returns the latest execution that counts for the trial, as the last launch judged.
 
     It need not be the newest, so undoing an edit brings earlier results back.
     """
-    recent = (e for e in executions if e.number >= trial.first_run and not e.cleaned)
-    given_the_same = (e for e in recent if e.trial.given == trial.given)
-    usable = (e for e in given_the_same if e.trial.provenance_id == trial.provenance_id)
+    usable = (e for e in executions if trial.accepts(e.number, e.trial) and not e.cleaned)
     return max(usable, key=lambda execution: execution.number, default=None)
 
 

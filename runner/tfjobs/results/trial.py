@@ -57,6 +57,20 @@ class Trial:
     """The names among its `values` that were handed on from a trial that it needs."""
     blocked: str | None = None
     """Why it cannot run, if something that it needs has failed."""
+    also_counts: str | None = None
+    """The id of an earlier provenance whose run still counts, since no change concerns it."""
+    outdated_runs: tuple[int, ...] = ()
+    """The runs that do not count although their provenance does, as after a change to a README
+    that they read."""
+
+    def accepts(self, number: int, ran_as: "Trial") -> bool:
+        """Returns whether its run of that number, which was made for `ran_as`, counts for it."""
+        return (
+            number >= self.first_run
+            and number not in self.outdated_runs
+            and ran_as.given == self.given
+            and ran_as.provenance_id in (self.provenance_id, self.also_counts)
+        )
 
     @property
     def own_values(self) -> Values:

@@ -51,6 +51,8 @@ class Project:
     files: dict[str, int] = field(default_factory=dict)  # path within the project, to size
     folders: list[str] = field(default_factory=list)
     digests: dict[str, str] = field(default_factory=dict)  # of the files that decide a result
+    every_digest: dict[str, str] = field(default_factory=dict)  # Of all that a trial could read.
+    modes: dict[str, int] = field(default_factory=dict)  # The owner's permissions.
     sources: dict[str, bytes] = field(default_factory=dict)  # Python and config files.
     notebooks: dict[str, Notebook] = field(default_factory=dict)  # Only those that jobs run.
 
@@ -60,7 +62,7 @@ class Project:
         try:
             for name in dict.fromkeys(run for run in runs if run.endswith(NOTEBOOK_SUFFIX)):
                 project.notebooks[name] = read_notebook(root, name)
-            project.sources = project._scripts_of_notebooks()
+            project._add_scripts_of_notebooks()
             project._scan(root, _inherited_rules(root), frozenset(left_out), (root,))
             project._refuse_if_too_big()
             for name in list(project.files):
@@ -79,8 +81,10 @@ class Project:
         """Returns the digests that decide a job's results. A notebook counts only if it is run."""
         return self.digests | {n: each.digest for n, each in self.notebooks.items() if n == run}
 
-    def _scripts_of_notebooks(self) -> dict[str, bytes]:
-        return {script_of(name): notebook.script for name, notebook in self.notebooks.items()}
+    def _add_scripts_of_notebooks(self) -> None:
+        for name, notebook in self.notebooks.items():
+            self.sources[script_of(name)] = notebook.script
+            self.every_digest[script_of(name)] = content_digest(notebook.script)
 
     def _scan(
         self, folder: Path, rules: Rules, left_out: frozenset[Path], above: tuple[Path, ...]
@@ -126,13 +130,14 @@ class Project:
         )
 
     def _read(self, folder: Path, name: str) -> None:
+        mode, content = (folder / name).stat().st_mode, (folder / name).read_bytes()
+        self.every_digest[name], self.modes[name] = content_digest(content), mode & stat.S_IRWXU
         if name.endswith(_NO_PART_OF_IDENTITY):
             return
-        content = (folder / name).read_bytes()
         if name.endswith(".py") or (name.endswith(SUFFIXES) and len(content) <= LARGEST):
             self.sources[name] = content
         if not (name.endswith((".json", ".jsonc")) and _is_a_manifest(content)):
-            self.digests[name] = _digest(content)
+            self.digests[name] = self.every_digest[name]
 
     def snapshot(self, into: Path) -> "Project":
         """Copies the project, so that edits during a launch do not reach its trials.
@@ -143,7 +148,8 @@ class Project:
         into.mkdir(parents=True)
         for name in self.folders:
             (into / name).mkdir(exist_ok=True)
-        copied = replace(self, files={}, digests={}, sources=self._scripts_of_notebooks())
+        copied = replace(self, files={}, digests={}, every_digest={}, modes={}, sources={})
+        copied._add_scripts_of_notebooks()
         for name, script in copied.sources.items():
             (into / name).parent.mkdir(parents=True, exist_ok=True)
             (into / name).write_bytes(script)
@@ -158,7 +164,7 @@ class Project:
         return copied
 
 
-def _digest(content: bytes) -> str:
+def content_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 

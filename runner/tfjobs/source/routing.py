@@ -50,6 +50,8 @@ class Routes:
     checks: list[Agreement] = field(default_factory=list)
     destinations: dict[str, Destination] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    imports: list[str] = field(default_factory=list)
+    """The paths of the script, and of the project's modules that its text leads to."""
     entry_problem: str | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -105,7 +107,8 @@ class Router:
         usage = Usage(widened(program, sources, layout), job.function)
         self._context = Context(job, sources, usage)
         self._is_readable = bool(program.modules)
-        self._routes = Routes(args=list(job.args))
+        imports = [module.path for module in usage.program.modules]
+        self._routes = Routes(args=list(job.args), imports=imports)
         self.flags, self.settings = find_flags(program), Settings(self._context)
 
     def route_all(self) -> Routes:

@@ -1,0 +1,85 @@
+"""Telling Python's own dealings with the project from the script's.
+
+To the supervisor, an import looks like listing a folder and reading a file. Were it recorded so,
+any new file beside the script and any new comment in it would rerun the trial. What is not caught
+here is recorded as just that, which wastes a run and no more.
+"""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import FileFinder, SourceFileLoader
+from types import FrameType
+from typing import Any
+
+from ..frameworks.imports import FRAMEWORKS, after_import
+from ..protocol import Request
+from ..system.announcing import Use, announce, unrecorded
+
+# These read source only to show it or to compile it, so its comments decide no result.
+_READ_SOURCE_AS_CODE = {
+    *FRAMEWORKS,
+    *("tfjobs_worker", "traceback", "warnings", "_py_warnings", "logging", "absl", "tracemalloc"),
+}
+_READ_SOURCE_FOR_OTHERS = ("linecache", "inspect")
+
+
+def install(request: Request) -> None:
+    """Must come after anything else that wraps the loading of modules."""
+    tops = tuple(os.path.join(top, "") for top in (request.work_dir, request.project_root) if top)
+
+    def is_the_projects(path: object) -> bool:
+        return isinstance(path, str) and f"{path}/".startswith(tops) and "-packages" not in path
+
+    announce_once = functools.cache(announce)
+
+    def wrap(owner: Any, name: str, path_of: Callable[[Any], Any], use: Use) -> None:
+        """Makes a function's calls on the project count as one use of its first argument's path."""
+        if (original := getattr(owner, name, None)) is None:
+            return
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if not args or not is_the_projects(path := path_of(args[0])):
+                return original(*args, **kwargs)
+            announce(use, path)
+            with unrecorded():
+                return original(*args, **kwargs)
+
+        setattr(owner, name, wrapper)
+
+    find_spec, getlines = FileFinder.find_spec, linecache.getlines
+
+    def find_spec_aloud(finder: FileFinder, fullname: str, target: Any = None) -> Any:
+        if is_the_projects(finder.path):
+            announce_once("modules", os.path.join(finder.path, fullname.rpartition(".")[2]))
+        return find_spec(finder, fullname, target)
+
+    def getlines_aloud(filename: str, module_globals: Any = None) -> list[str]:
+        if is_the_projects(filename) and _reader(sys._getframe(1)) not in _READ_SOURCE_AS_CODE:
+            announce_once("read", filename)
+        return getlines(filename, module_globals)
+
+    FileFinder.find_spec = find_spec_aloud  # type: ignore[method-assign, assignment]
+    linecache.getlines = getlines_aloud
+    wrap(FileFinder, "_fill_cache", lambda finder: finder.path, "looked_at")
+    wrap(SourceFileLoader, "get_code", lambda loader: loader.path, "looked_at")
+    wrap(linecache, "updatecache", lambda path: path, "looked_at")
+
+    def wrap_metadata(module: Any) -> None:
+        searcher = getattr(module, "FastPath", None)
+        wrap(searcher, "children", lambda its: its.root, "distributions")
+
+    after_import("importlib.metadata", wrap_metadata)
+    after_import("importlib_metadata", wrap_metadata)
+
+
+def _reader(frame: FrameType | None) -> str:
+    """Returns the name of the package that wants the lines of a file."""
+    while frame and frame.f_globals.get("__name__") in _READ_SOURCE_FOR_OTHERS:
+        frame = frame.f_back
+    return str(frame and frame.f_globals.get("__name__")).partition(".")[0]

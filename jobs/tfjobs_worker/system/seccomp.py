@@ -1,0 +1,226 @@
+"""Being told of each system call that names a path, by a seccomp filter with a listener.
+
+The filter holds for a process and all its descendants, whatever they are written in, and needs no
+privilege. The kernel pauses each such call until the listener lets it go on, unchanged.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import re
+import select
+import struct
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+FOREIGN = "a program for another kind of processor"  # This stands for the name of any of its calls.
+
+_NUMBERS = {  # Each call's number on x86-64 and on 64-bit Arm, which lacks the older calls.
+    "open": (2, None),
+    "creat": (85, None),
+    "openat": (257, 56),
+    "openat2": (437, 437),
+    "stat": (4, None),
+    "lstat": (6, None),
+    "newfstatat": (262, 79),
+    "statx": (332, 291),
+    "access": (21, None),
+    "faccessat": (269, 48),
+    "faccessat2": (439, 439),
+    "readlink": (89, None),
+    "readlinkat": (267, 78),
+    "statfs": (137, 43),
+    "chdir": (80, 49),
+    "execve": (59, 221),
+    "execveat": (322, 281),
+    "truncate": (76, 45),
+    "mkdir": (83, None),
+    "mkdirat": (258, 34),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
+    "rmdir": (84, None),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
+    "rename": (82, None),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
+    "link": (86, None),
+    "linkat": (265, 37),
+    "symlink": (88, None),
+    "symlinkat": (266, 36),
+    "chmod": (90, None),
+    "fchmodat": (268, 53),
+    "fchmodat2": (452, 452),
+    "chown": (92, None),
+    "lchown": (94, None),
+    "fchownat": (260, 54),
+    "utime": (132, None),
+    "utimes": (235, None),
+    "futimesat": (261, None),
+    "utimensat": (280, 88),
+    "inotify_add_watch": (254, 27),
+    "name_to_handle_at": (303, 264),
+    "setxattr": (188, 5),
+    "lsetxattr": (189, 6),
+    "getxattr": (191, 8),
+    "lgetxattr": (192, 9),
+    "listxattr": (194, 11),
+    "llistxattr": (195, 12),
+    "removexattr": (197, 14),
+    "lremovexattr": (198, 15),
+    "mount": (165, 40),
+    "move_mount": (429, 429),
+    "open_tree": (428, 428),
+    "setns": (308, 268),
+    "chroot": (161, 51),
+    "pivot_root": (155, 41),
+    "io_uring_setup": (425, 425),
+    "open_by_handle_at": (304, 265),
+}
+
+
+class _Machine(NamedTuple):
+    column: int  # In `_NUMBERS`.
+    audit_arch: int
+    seccomp: int
+
+
+_MACHINES = {"x86_64": _Machine(0, 0xC000003E, 317), "aarch64": _Machine(1, 0xC00000B7, 277)}
+_OLDEST_LINUX = (5, 5)  # An earlier one cannot let a call go on.
+_X32 = 0x40000000  # The calls of x86-64's 32-bit interface have this bit.
+_AT_EMPTY_PATH = 0x1000
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
+_SPEC_ALLOW, _NEW_LISTENER = 4, 8  # Without the first, some kernels slow a filtered process down.
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_SYNC_WAKE_UP = _CONTINUE = 1
+_NOTIFICATION, _RESPONSE = struct.Struct("QI4xII8x6Q"), struct.Struct("QqiI")
+_USUAL_PATH, _LONGEST_PATH = 256, 4096
+
+
+class Call(NamedTuple):
+    thread: int
+    name: str
+    arguments: list[int]
+
+
+def _machine() -> _Machine:
+    system = os.uname()
+    release = tuple(map(int, re.findall(r"\d+", system.release)[:2]))
+    is_supported = sys.platform == "linux" and release >= _OLDEST_LINUX and sys.maxsize > 2**32
+    if not is_supported or system.machine not in _MACHINES:
+        raise OSError(errno.ENOSYS, "that takes Linux 5.5 or later, on x86-64 or 64-bit Arm")
+    return _MACHINES[system.machine]
+
+
+def _names(machine: _Machine) -> dict[int, str]:
+    numbers = ((its[machine.column], name) for name, its in _NUMBERS.items())
+    return {number: name for number, name in numbers if number is not None}
+
+
+def _program(machine: _Machine, names: Mapping[int, str]) -> bytes:
+    """Returns the filter in classic BPF. A jump names its target, or is None for the next step."""
+    [fstatat] = (number for number, name in names.items() if name == "newfstatat")
+    steps: list[tuple[int, int, str | None, str | None]] = [
+        (_LOAD, 4, None, None),  # The architecture.
+        (_IF_EQUAL, machine.audit_arch, None, "notify"),
+        (_LOAD, 0, None, None),  # The call's number.
+        (_IF_AT_LEAST, _X32, "notify", None),
+        *((_IF_EQUAL, number, "notify", None) for number in names if number != fstatat),
+        (_IF_EQUAL, fstatat, None, "allow"),
+        (_LOAD, 40, None, None),  # Its flags. Some releases of glibc make `fstat` this call.
+        (_IF_EQUAL, _AT_EMPTY_PATH, "allow", "notify"),
+        (_RETURN, _ALLOW, None, None),
+        (_RETURN, _NOTIFY, None, None),
+    ]
+    places = {"allow": len(steps) - 2, "notify": len(steps) - 1}
+    return b"".join(
+        struct.pack("HBBI", code, *(places[to] - at - 1 if to else 0 for to in jumps), operand)
+        for at, (code, operand, *jumps) in enumerate(steps)
+    )
+
+
+def install_filter() -> int:
+    """Returns the listener's descriptor, or raises OSError.
+
+    From now on, this process can name no path until another one serves that descriptor.
+    """
+    machine, libc = _machine(), ctypes.CDLL(None, use_errno=True)
+    if os.readlink("/proc/self") != str(os.getpid()):  # The listener could not find its callers.
+        raise OSError(errno.ESRCH, "/proc shows the processes of another namespace")
+    code = _program(machine, _names(machine))
+    buffer = ctypes.create_string_buffer(code)
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    arguments = (machine.seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW)
+    listener: int = libc.syscall(*map(ctypes.c_long, arguments), program)
+    if listener < 0 and ctypes.get_errno() == errno.EACCES:  # Only root may do without this.
+        libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        listener = libc.syscall(*map(ctypes.c_long, arguments), program)
+    if listener < 0:
+        raise OSError(ctypes.get_errno(), f"seccomp: {os.strerror(ctypes.get_errno())}")
+    return listener
+
+
+def calls(listener: int) -> Iterator[Call]:
+    """Yields each call while it is paused, until no filtered process is left."""
+    machine = _machine()
+    names, blank = _names(machine), bytes(_NOTIFICATION.size)
+    with suppress(OSError):  # From Linux 6.6, this makes each pause several times shorter.
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
+    hang_up = select.poll()
+    hang_up.register(listener, select.POLLHUP)
+    while True:
+        try:
+            notification = fcntl.ioctl(listener, _RECEIVE, blank)
+        except (FileNotFoundError, InterruptedError):  # The caller may have been killed meanwhile.
+            if hang_up.poll(0):
+                return
+            continue
+        key, thread, number, arch, *arguments = _NOTIFICATION.unpack(notification)
+        name = names.get(number, FOREIGN) if arch == machine.audit_arch else FOREIGN
+        yield Call(thread, name, arguments)
+        response = _RESPONSE.pack(key, 0, 0, _CONTINUE)
+        while True:
+            try:
+                fcntl.ioctl(listener, _SEND, response)
+            except InterruptedError:
+                continue
+            except FileNotFoundError:
+                pass
+            break
+
+
+class PathReader:
+    """Reads the paths that paused calls were given, from their callers' memory."""
+
+    def __init__(self) -> None:
+        self._thread = self._memory = -1  # Most calls come from the same thread as the last.
+
+    def path_at(self, thread: int, address: int) -> bytes:
+        """Returns the path, which is empty if there is none. Raises OSError if that is refused."""
+        try:
+            found = self._thread == thread and os.pread(self._memory, _USUAL_PATH, address)
+            if not found:  # The memory of a program that has ended reads as empty.
+                self.forget()
+                self._memory, self._thread = os.open(f"/proc/{thread}/mem", os.O_RDONLY), thread
+            if not found or b"\0" not in found:
+                found = os.pread(self._memory, _LONGEST_PATH, address)
+        except (OverflowError, FileNotFoundError, ProcessLookupError):
+            return b""  # The call is about to fail, or its caller has been killed.
+        except OSError as error:
+            if error.errno != errno.EIO:  # That stands for an address such as NULL.
+                raise
+            return b""
+        return found.partition(b"\0")[0]
+
+    def forget(self) -> None:
+        """Must be called when a thread is about to run another program, in other memory."""
+        if self._thread >= 0:
+            os.close(self._memory)
+            self._thread = -1

@@ -1,0 +1,149 @@
+"""Measures what tracking reads and the live view cost the dropout study.
+
+Two launches differ by more than that, so the parts are measured within one, in processor time:
+the supervisor's thread that hears of each call on a path, and the launcher's functions that
+record reads and draw the view. What a call costs the caller besides comes from a tight loop of
+calls, with and without tracking.
+"""
+
+import argparse
+import functools
+import json
+import os
+import pty
+import re
+import shutil
+import threading
+import time
+from collections import Counter
+from statistics import median
+
+from common import ROOT, WORK, fresh_project, machine, spread
+
+import tfjobs
+from tfjobs.launching.baselines import Tracking
+from tfjobs.launching.progress import Progress
+from tfjobs.launching.reuse import ReadsJudge
+from tfjobs.launching.run import Options, run_launch
+from tfjobs.manifest import load_manifest
+from tfjobs.results.read_store import ReadStore
+
+LISTENER = '''
+def listener():
+    """Returns how often the supervisor's busiest other thread has waited, and its seconds."""
+    import glob, os, re
+    found = [(0, 0.0)]
+    for task in glob.glob(f"/proc/{os.getppid()}/task/*"):
+        if os.path.basename(task) != str(os.getppid()):
+            switches = re.findall(r"ctxt_switches:\\s+(\\d+)", open(f"{task}/status").read())
+            seconds = int(open(f"{task}/schedstat").read().split()[0]) / 1e9
+            found.append((sum(map(int, switches)), seconds))
+    return max(found)
+'''
+PROBE = f"""
+import os, statistics, time
+{LISTENER}
+def probe():
+    each = []
+    for _ in range(41):
+        before, began = listener()[1], time.perf_counter()
+        for _ in range(1000):
+            os.stat("/")
+        each.append(time.perf_counter() - began - (listener()[1] - before))
+    return {{"seconds": statistics.median(each) / 1000}}
+"""
+HOST_PARTS = {
+    "host": [
+        (ReadStore, "take_reads"),
+        (Tracking, "_store_baseline"),
+        (Tracking, "_find_why_not"),
+        (ReadsJudge, "__init__"),
+        (ReadsJudge, "store"),
+    ],
+    "view": [(Progress, name) for name in ("begin", "show", "finished", "end")],
+}
+spent: Counter[str] = Counter()
+
+
+def count_time(part: str, owner: type, name: str) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def timed(*args, **kwargs):
+        began = time.thread_time()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            spent[part] += time.thread_time() - began
+
+    setattr(owner, name, timed)
+
+
+def callers_seconds_a_call(executor: str) -> float:
+    """Returns how much longer a tracked call takes, besides the listener's own time."""
+    seconds = {}
+    for switch in "01":
+        job = {"run": "train.py:probe", "env": {"TFJOBS_TRACK_READS": switch}}
+        manifest = fresh_project("tracking-probe", PROBE, job)
+        seconds[switch] = tfjobs.launch(manifest, executor=executor, quiet=True).trials
+    return max(seconds["1"].metric_seconds[0] - seconds["0"].metric_seconds[0], 0)
+
+
+def launch_on_a_terminal(manifest, executor: str):
+    controller, terminal = pty.openpty()
+    drawn = []
+
+    def read() -> None:
+        while True:
+            drawn.append(os.read(controller, 65536))
+
+    threading.Thread(target=read, daemon=True).start()
+    os.environ.update(TERM="xterm-256color", COLUMNS="100", LINES="40")
+    stream = open(terminal, "w", closefd=False)  # noqa: SIM115
+    summary = run_launch(load_manifest(manifest), Options(executor=executor), Progress(stream))
+    if summary.exit_status or b"best so far" not in b"".join(drawn):
+        raise SystemExit("the study failed, or no live view was drawn")
+    return tfjobs.load(summary.results)
+
+
+def one_round(executor: str, a_call: float) -> float:
+    """Returns the cost in percent of the trials' time. Each trial has one core."""
+    shutil.rmtree(study := WORK / "tracking", ignore_errors=True)
+    shutil.copytree(
+        ROOT / "jobs/examples/dropout_study", study, ignore=shutil.ignore_patterns("tfjobs-results")
+    )
+    with (study / "train.py").open("a") as script:
+        script.write(f"{LISTENER}\nprint('listener', list(listener()))\n")
+    spent.clear()
+    results = launch_on_a_terminal(study / "manifest.json", executor)
+    logs = [log.read_text() for log in results.path.glob("trials/*/*/*/log.txt")]
+    heard = [json.loads(re.findall(r"listener (\[.*\])", log)[0]) for log in logs]
+    if min(calls for calls, _ in heard) < 1000:
+        raise SystemExit("reads were not tracked, so their cost was not measured")
+    spent["listener"] = sum(seconds for _, seconds in heard)
+    spent["callers"] = a_call * sum(calls for calls, _ in heard)
+    whole = results.trials.duration_s.sum()
+    print(
+        f"{len(heard)} trials in {whole:.1f} s, {median(calls for calls, _ in heard):,.0f} calls "
+        f"each; seconds: {', '.join(f'{part} {took:.2f}' for part, took in spent.items())}",
+        flush=True,
+    )
+    return 100 * spent.total() / whole
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--executor", default="docker")
+    given = parser.parse_args()
+    a_call = callers_seconds_a_call(given.executor)
+    print(f"a tracked call costs its caller {a_call * 1e6:.1f} microseconds more", flush=True)
+    for part, functions in HOST_PARTS.items():
+        for owner, name in functions:
+            count_time(part, owner, name)
+    costs = [one_round(given.executor, a_call) for _ in range(given.rounds)]
+    print(f"{machine()}, {given.executor}: the cost is {spread(costs, 2)} percent")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""The parts of read tracking that need no trial."""
+
+import os
+
+import pytest
+
+from tfjobs.planning.edits import Footprint, edits_between
+from tfjobs.results.baselines import Contents
+from tfjobs.source.python_text import code_digest
+from tfjobs_worker.protocol import Reads
+from tfjobs_worker.supervisor import project_paths
+from tfjobs_worker.supervisor.project_paths import ProjectPaths, TooManyPaths
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_the_same"),
+    [
+        (b"x = f(1, 'a')\n", b'\xef\xbb\xbf# Why.\r\nx = f(\r\n  1, "a",\r\n)\r\n', True),
+        (b"x = '\xc3\xa9'", b"# coding: latin-1\nx = '\xe9'", True),
+        (b"x = '\xc3\xa9'", b"# coding: latin-1\nx = '\xc3\xa9'", False),
+        (b"x = 1", b"x = 1.0", False),
+        (b"x = 1", b"x = True", False),
+        (b"f'{x=}'", b"f'{x = }'", False),
+        (b"'Usage: a [--lr=1]'", b"'Usage: a [--lr=2]'", False),
+        (b"if a:\n  b\n  c", b"if a:\n  b\nc", False),
+    ],
+)
+def test_only_comments_and_formatting_leave_the_code_the_same(before, after, is_the_same):
+    assert code_digest(before) and code_digest(after)
+    assert (code_digest(before) == code_digest(after)) == is_the_same
+
+
+@pytest.mark.parametrize(
+    "source", [b"def (", b"\0", b"x = frame.f_lineno", b"x = os.stat(__file__).st_size"]
+)
+def test_code_whose_layout_may_matter_has_no_digest(source):
+    assert code_digest(source) == ""
+
+
+def contents(*files, folders=()):
+    return Contents(dict.fromkeys(files, "1"), dict.fromkeys(files, 0o600), list(folders))
+
+
+@pytest.mark.parametrize(
+    ("reads", "before", "after", "expected"),
+    [
+        (Reads(read=["Caf\u00e9.CSV"]), contents("cafe\u0301.csv"), contents(), ["cafe\u0301.csv"]),
+        (Reads(replaced=["out/a"]), contents(folders=["out"]), contents(), ["out"]),
+        (Reads(replaced=["a"]), contents(), Contents({"a": "1"}, {"a": 0o400}), ["a"]),
+        (
+            Reads(read=["d"]),
+            contents(folders=["d", "d/e"]),
+            contents("d/e/f", folders=["d", "d/e"]),
+            [],
+        ),
+        (Reads(trees=[""]), contents(), contents("a"), ["a"]),
+        (Reads(modules=["m"]), contents(), contents("m.abi3.so", "m.txt", "mm.py"), ["m.abi3.so"]),
+    ],
+)
+def test_which_edits_concern_a_trial(reads, before, after, expected):
+    edits = edits_between(before, after)
+    assert Footprint(reads).concerning(edits, before, after, lambda _: False) == expected
+
+
+def test_a_path_is_recorded_under_the_projects_name_for_it(tmp_path, monkeypatch):
+    (work := tmp_path / "work").joinpath("conf").mkdir(parents=True)
+    (tmp_path / "alias").symlink_to(work / "conf")
+    (work / "data").symlink_to(tmp_path / "elsewhere")
+    (work / "loop").symlink_to("loop/loop")
+    paths = ProjectPaths(str(work), str(tmp_path / "desk"))
+    for path in ("alias/a", "alias/../b", "work//./c", "desk/d", "work/data/1", "work/made/2", "e"):
+        paths.add("read", os.fsencode(f"{tmp_path}/{path}"))
+    paths.add("modules", os.fsencode(work / "data"))
+    paths.add("looked_at", os.fsencode(work / "loop"))
+
+    found = paths.reads()
+    assert (found.read, found.modules) == (["b", "c", "conf/a", "d"], ["data"])
+    assert found.trees == ["data", "loop", "made"]
+    monkeypatch.setattr(project_paths, "_MOST_PATHS", 4)
+    with pytest.raises(TooManyPaths):
+        paths.add("read", os.fsencode(work / "one more"))
