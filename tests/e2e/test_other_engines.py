@@ -99,10 +99,21 @@ def test_doctor_finds_the_socket_and_says_what_the_engine_holds(project):
     levels = [found[topic]["level"] for topic in ("container", "files", "memory", "cpus")]
     assert levels == ["ok", "ok", limits, limits]
     assert os.listdir(project.root) == ["gate"]
-    assert project.engine.client.api.containers(all=True) == []
+
+    if project.engine.is_rootless:  # It is of no use to another user, here root.
+        project.command = ["env", f"DOCKER_HOST={project.engine.address}", *TFJOBS]
+        assert "as you or as root, and see this folder" in project.run("doctor", expect=3).stdout
+    label = {"label": "tfjobs.trial=doctor"}
+    assert project.engine.client.api.containers(all=True, filters=label) == []
 
 
-def test_images_are_built_and_clean_finds_those_not_in_use(project):
+def test_a_podman_that_would_ignore_a_request_for_gpus_is_not_sent_one(project):
+    project.job("", resources={"gpus": 1})
+    done = project.run("build", expect=3 if "podman" in project.engine.name else 0)
+    assert ("Podman needs version 5" in done.stderr) == ("podman" in project.engine.name)
+
+
+def test_images_are_built_a_proxy_is_passed_on_and_clean_finds_unused_images(project):
     recipe = f"FROM {SMALL_IMAGE}\nRUN touch /{os.urandom(4).hex()}\n"
     build = [*project.engine.as_its_user, "docker", "build", "-t", "tfjobs-test-mine", "-"]
     legacy = {**os.environ, "DOCKER_BUILDKIT": "0"}
@@ -111,8 +122,9 @@ def test_images_are_built_and_clean_finds_those_not_in_use(project):
     said = project.run("build").stdout
     unused = said.split()[-1]
     assert f"building {unused}" in said
-    project.job("")
-    project.launch()
+    project.job("import os\nprint(os.environ['https_proxy'])")
+    project.launch(env={**os.environ, "https_proxy": "http://proxy.invalid"})
+    assert project.log() == "http://proxy.invalid\n"
 
     project.run("clean", "--images", "--yes")
     tags = " ".join(tag for image in project.engine.client.images.list() for tag in image.tags)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from .request import container_request
 _LIMIT = 64 * MIB
 _PATIENCE_S = 120
 _DELEGATE = "rootless, it needs cgroup v2, and `Delegate=cpu memory` in systemd's user@.service"
+_ADVICE_ON_STARTS = "See whether the engine runs any container, and what its log says"
 # It runs in an image that may have nothing but Python.
 _SCRIPT = f"""
 import json, os, pathlib, subprocess, sys
@@ -62,7 +64,8 @@ def examine_engine(engine: Engine, say: Say) -> Iterator[Finding]:
             yield Finding("container", Level.OK, f"one of {image} ran")
             yield _examine_files(seen, Path(name), engine.info)
     except (MachineError, OSError) as error:
-        advice = _advice_on_folders(engine.info) if "mount" in str(error).lower() else "Mend that"
+        about_files = re.search("mount|permission denied|no such file", str(error), re.IGNORECASE)
+        advice = _advice_on_folders(engine.info) if about_files else _ADVICE_ON_STARTS
         text = f"{str(error).rstrip('.')}. {advice}, or use --executor process."
         yield Finding("container", Level.PROBLEM, text)
     else:
