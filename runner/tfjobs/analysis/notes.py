@@ -17,7 +17,10 @@ _MANY_TRIALS = 8
 def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[str]:
     """Yields the notes about one job's trials. `can_fork` says whether the executor can."""
     succeeded = [row for row in rows if row.status == TrialStatus.SUCCEEDED]
-    if silent := [row for row in succeeded if not row.metrics]:
+    yield from _best_taken(job, rows)
+    # A step that prepares or publishes has no score to record.
+    makes_files = job.dependents or (job.upstream and job.outputs)
+    if silent := [row for row in succeeded if not (row.metrics or makes_files)]:
         yield (
             f"{counted(len(silent), 'trial')} recorded no metrics. Keras's fit and evaluate are "
             "recorded automatically; in a custom loop, call tfjobs_worker.log(loss=...), or give "
@@ -39,6 +42,13 @@ def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[str]:
         yield from _start_up(job, succeeded)
     outcomes = (outcome for row in rows if row.execution for outcome in row.execution.outcomes)
     yield from list({note: None for outcome in outcomes for note in outcome.notes})[:5]
+
+
+def _best_taken(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+    trial = next((row.trial for row in rows if row.trial.inputs), None)
+    for need in (need for need in job.needs if need.take == "best"):
+        for taken in (its for its in (trial.inputs if trial else ()) if its.place == need.place):
+            yield f"it takes {taken.trial_id}, the best of {need.job}."
 
 
 def _averaged_by_a_guess(job: Job, rows: Sequence[Row]) -> Iterator[str]:

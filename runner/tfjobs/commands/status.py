@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..analysis.summary import counts_of, counts_text, failure_lines, failures_of
+from ..analysis.summary import blocked_lines, counts_of, counts_text, failure_lines, failures_of
 from ..analysis.text import label
 from ..core.errors import UsageError
 from ..launching.live.lines import metrics_line, position_cells
@@ -11,6 +11,7 @@ from ..launching.reading import owner_of, read_rows
 from ..results.owner import locate_results
 from ..results.serialization import to_plain
 from ..results.states import TrialStatus
+from ..results.summary import blocked_among
 from .output import echo, say, to_json
 from .watch import watch
 
@@ -25,6 +26,7 @@ def run(target: Path | None, out: Path | None, as_json: bool, watching: bool = F
     counts, failures = counts_of(rows), failures_of(results, rows)
     standings = Standings(rows if running else ())
     positions = [standings.position(e, owner_of(results, e)) for e in running]
+    blocked = blocked_among(row.trial for row in rows)
     if as_json:
         places = {e.trial.id: to_plain(now) for e, now in zip(running, positions, strict=True)}
         trials = [
@@ -33,6 +35,7 @@ def run(target: Path | None, out: Path | None, as_json: bool, watching: bool = F
             for r in rows
         ]
         state = {"results": str(results.path), "launching": launching, "counts": counts}
+        state |= {"blocked": list(map(to_plain, blocked))}
         echo(to_json(state | {"trials": trials, "failures": list(map(to_plain, failures))}))
         return
     say(counts_text(counts))
@@ -45,5 +48,5 @@ def run(target: Path | None, out: Path | None, as_json: bool, watching: bool = F
         say(f"{len(queued):,} of the pending wait in {queue}.")
     if (running or queued) and not launching:
         say("No launcher is watching. `tfjobs launch` takes over, and `tfjobs stop` ends them.")
-    for line in failure_lines(failures, with_logs=False):
+    for line in (*failure_lines(failures, with_logs=False), *blocked_lines(blocked)):
         say(line)

@@ -227,12 +227,12 @@ class Dependencies:
     def why_unusable(self, trial: Trial, run: Run, *, was_planned: bool) -> str | None:
         """Returns why other jobs could not rely on a run that would count for the trial."""
         job = self._jobs[trial.job].job
-        if not (job.upstream or job.dependents) or not run.status.is_done:
+        if not (job.upstream or job.dependents):
             return None
         # Undoing an edit brings a run's own files back, but not what it wrote to `outputs`.
         if job.outputs and not (was_planned and run is self._history.runs[trial.id][-1]):
             return "a later run may have overwritten its outputs"
-        return self._read.what_is_gone(job, run) if job.dependents else None
+        return self._read.what_is_gone(job, run) if job.dependents and run.status.is_done else None
 
     # Working out the answers.
 
