@@ -102,7 +102,8 @@ def run(manifest: Path, at: str, quiet: bool, **flags: Any) -> None:
     flags.update(executor=executor.name, out=options.out and results.path)
     arguments = [str(loaded.path), "--quiet", *_as_arguments(flags)]
     echo(crontab_line(at, executor.cron_variables(), arguments))
-    if not options.fresh and (kept := [job.name for job in jobs if job.max_age is None]):
+    kept = [job.name for job in jobs if job.max_age is None and not job.upstream]
+    if kept and not options.fresh:
         say(
             f"warning: finished trials of {', '.join(kept)} will be skipped each night unless "
             'code or data changes. To train again regardless, add --fresh or "max_age": "20h".',

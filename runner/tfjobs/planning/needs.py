@@ -224,10 +224,11 @@ class Dependencies:
             waiters.append(search._replace(stand_ins=stand_ins))
         return None, stand_ins
 
-    def why_unusable(self, trial: Trial, run: Run, *, was_planned: bool) -> str | None:
-        """Returns why other jobs could not rely on a run that would count for the trial."""
+    def why_unusable(self, trial: Trial, *, was_planned: bool) -> str | None:
+        """Returns why other jobs could not rely on the run that would count for the trial."""
         job = self._jobs[trial.job].job
-        if not (job.upstream or job.dependents):
+        run = self._history.current_run(trial) if job.upstream or job.dependents else None
+        if run is None:
             return None
         # Undoing an edit brings a run's own files back, but not what it wrote to `outputs`.
         if job.outputs and not (was_planned and run is self._history.runs[trial.id][-1]):

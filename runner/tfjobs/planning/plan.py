@@ -182,12 +182,11 @@ class Plan:
         trial, work = self.dependencies.supply(trial), None
         if trial.given != UNDECIDED:
             trial = self._judged(trial)
-            work = self._work_for(trial)
-            current, was_planned = self.history.current_run(trial), trial.id in self._earlier
-            if not work and current:
-                reason = self.dependencies.why_unusable(trial, current, was_planned=was_planned)
-                trial = self._set_aside(trial) if reason else trial
-                work = Work(trial, reason) if reason else None
+            if reason := self.dependencies.why_unusable(
+                trial, was_planned=trial.id in self._earlier
+            ):
+                trial = self._set_aside(trial)
+            work = Work(trial, reason) if reason else self._work_for(trial)
         self.work += filter(None, [work])
         self.dependencies.track(trial, has_work=work is not None)
         return trial
