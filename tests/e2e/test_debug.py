@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from notebook_files import notebook
-from support import BASE_IMAGE, ROOT, Project, wait_until
+from support import BASE_IMAGE, ROOT, Project, wait_until, without_engine
 from terminal import on_a_terminal, status_of
 
 SCRIPT = """
@@ -250,6 +250,15 @@ def test_a_run_that_clean_has_archived_still_gets_its_arguments(project):
     project.run("clean", "--keep", 1, "--yes")
     assert not (project.results / "trials" / old).exists()
     assert project.run("debug", old).stdout == "['old']\n"
+
+
+def test_a_trial_from_a_cluster_is_debugged_on_this_machine(tmp_path, cluster):
+    project = Project(tmp_path / "project", "slurm")
+    project.job("import random; print(random.random())", seed=3)
+    project.launch()
+    done = project.run("debug", "train", env=without_engine())
+    assert done.stdout == project.log()
+    assert "ran under slurm" in done.stderr
 
 
 def test_outputs_that_cannot_be_copied_need_consent_and_damaged_code_is_refused(project, tmp_path):

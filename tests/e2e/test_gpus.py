@@ -1,8 +1,12 @@
 """The GPU path as far as it goes without a card: NVML and the card are fakes, the rest is real."""
 
+import functools
 import os
+import subprocess
 
 import pytest
+
+from support import wait_until
 
 NVML = """
 from types import SimpleNamespace
@@ -128,3 +132,25 @@ def test_doctor_explains_a_missing_driver_and_a_missing_toolkit(project, with_ca
     with open(f"{with_cards['PYTHONPATH']}/pynvml.py", "a") as nvml:
         nvml.write("def nvmlInit(): raise NVMLError('Driver Not Loaded')")
     assert "(Driver Not Loaded); a job with" in project.run("doctor", env=with_cards).stdout
+
+
+def test_debug_during_a_launch_takes_the_idle_card_or_else_the_cpu(project, with_cards):
+    script = """
+        import os, sys, time
+        print("\\x1b[1mcard", os.environ["CUDA_VISIBLE_DEVICES"], end="\\x1b[0m")
+        while sys.orig_argv[-2] != "debug" and not os.listdir("gate"):
+            time.sleep(0.02)
+    """
+    project.job(script, outputs=["gate"], resources={"gpus": 1})
+    command = [*project.command, "launch", "--executor", "process"]
+    with subprocess.Popen(command, cwd=project.root, env=with_cards, stdout=subprocess.DEVNULL):
+        try:
+            logs = functools.partial(project.results.glob, "trials/*/*/*/log.txt")
+            wait_until(lambda: any(log.read_text().endswith("[0m") for log in logs()))
+            busy = project.run("logs", "train").stdout  # A pipe gets it without its colours.
+            idle = project.run("debug", "train", env=with_cards).stdout
+        finally:
+            (project.gate / "open").touch()
+    assert {busy, idle[4:-4]} == {"card GPU-0", "card GPU-2"}
+    done = project.run("debug", "train", env={**with_cards, "CUDA_VISIBLE_DEVICES": ""})
+    assert "so it runs on the CPU" in done.stderr

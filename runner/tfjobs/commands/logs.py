@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from ..core.errors import UsageError
+from ..core.terminal import wants_colour, without_colour
 from ..launching.reading import read_log
 from ..results.folder import ResultsFolder
 from ..results.records import Execution
@@ -33,6 +34,7 @@ def _print_log(results: ResultsFolder, execution: Execution, number: int, follow
     printed = 0
     while True:
         content, is_whole = read_log(results, execution, number)
+        content = content if wants_colour(sys.stdout) else without_colour(content)
         sys.stdout.buffer.write(content[printed:])
         sys.stdout.buffer.flush()
         printed = max(printed, len(content))

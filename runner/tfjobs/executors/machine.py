@@ -116,5 +116,7 @@ def examine_gpus() -> Finding:
             "gpus", Level.NOTE, f"CUDA_VISIBLE_DEVICES hides all {len(installed)}; unset it"
         )
     return Finding(
-        "gpus", Level.OK, ", ".join(f"{gpu.id} ({gpu.memory_mib:,} MiB)" for gpu in usable)
+        "gpus",
+        Level.OK,
+        ", ".join(f"{gpu.id} ({format_size(gpu.memory_mib * MIB)})" for gpu in usable),
     )

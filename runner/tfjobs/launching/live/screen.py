@@ -1,6 +1,5 @@
 """Drawing the live view at the foot of a terminal, as often as that stays cheap."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ...core.terminal import wants_colour
 from ...executors.base import Executor
 from ...results.records import Execution
 from . import lines
@@ -40,7 +40,7 @@ class Screen:
             markup=False,
             highlight=False,
             emoji=False,
-            color_system=None if os.environ.get("NO_COLOR") else "auto",
+            color_system="auto" if wants_colour(stream) else None,
         )
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._due_at = 0.0
