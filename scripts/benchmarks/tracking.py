@@ -40,17 +40,17 @@ def listener():
             found.append((sum(map(int, switches)), seconds))
     return max(found)
 '''
-PROBE = f"""
+PROBE = """
 import os, statistics, time
-{LISTENER}
 def probe():
-    each = []
-    for _ in range(41):
-        before, began = listener()[1], time.perf_counter()
-        for _ in range(1000):
+    on_the_clock, computing = [], []
+    for _ in range(200):
+        began = time.perf_counter(), time.thread_time()
+        for _ in range(50):
             os.stat("/")
-        each.append(time.perf_counter() - began - (listener()[1] - before))
-    return {{"seconds": statistics.median(each) / 1000}}
+        on_the_clock.append((time.perf_counter() - began[0]) / 50)
+        computing.append((time.thread_time() - began[1]) / 50)
+    return {"clock": statistics.median(on_the_clock), "cpu": statistics.median(computing)}
 """
 HOST_PARTS = {
     "host": [
@@ -80,13 +80,18 @@ def count_time(part: str, owner: type, name: str) -> None:
 
 
 def callers_seconds_a_call(executor: str) -> float:
-    """Returns how much longer a tracked call takes, besides the listener's own time."""
+    """Returns the processor time that tracking adds to a call, besides the listener's own."""
     seconds = {}
     for switch in "01":
         job = {"run": "train.py:probe", "env": {"TFJOBS_TRACK_READS": switch}}
         manifest = fresh_project("tracking-probe", PROBE, job)
         seconds[switch] = tfjobs.launch(manifest, executor=executor, quiet=True).trials
-    return max(seconds["1"].metric_seconds[0] - seconds["0"].metric_seconds[0], 0)
+    clock, cpu = (seconds["1"][n][0] - seconds["0"][n][0] for n in ("metric_clock", "metric_cpu"))
+    print(
+        f"a tracked call takes {clock * 1e6:.1f} us longer, {cpu * 1e6:.1f} of them in its caller",
+        flush=True,
+    )
+    return cpu
 
 
 def launch_on_a_terminal(manifest, executor: str):
@@ -107,24 +112,27 @@ def launch_on_a_terminal(manifest, executor: str):
 
 
 def one_round(executor: str, a_call: float) -> float:
-    """Returns the cost in percent of the trials' time. Each trial has one core."""
+    """Returns the cost in percent of the trials' processor time."""
     shutil.rmtree(study := WORK / "tracking", ignore_errors=True)
     shutil.copytree(
         ROOT / "jobs/examples/dropout_study", study, ignore=shutil.ignore_patterns("tfjobs-results")
     )
     with (study / "train.py").open("a") as script:
-        script.write(f"{LISTENER}\nprint('listener', list(listener()))\n")
+        script.write(
+            f"{LISTENER}\nprint('listener', [*listener(), __import__('time').process_time()])\n"
+        )
     spent.clear()
     results = launch_on_a_terminal(study / "manifest.json", executor)
     logs = [log.read_text() for log in results.path.glob("trials/*/*/*/log.txt")]
     heard = [json.loads(re.findall(r"listener (\[.*\])", log)[0]) for log in logs]
-    if min(calls for calls, _ in heard) < 1000:
+    calls, listening, computing = zip(*heard, strict=True)
+    if min(calls) < 1000:
         raise SystemExit("reads were not tracked, so their cost was not measured")
-    spent["listener"] = sum(seconds for _, seconds in heard)
-    spent["callers"] = a_call * sum(calls for calls, _ in heard)
-    whole = results.trials.duration_s.sum()
+    spent["listener"] = sum(listening)
+    spent["callers"] = a_call * sum(calls)
+    whole = sum(computing)
     print(
-        f"{len(heard)} trials in {whole:.1f} s, {median(calls for calls, _ in heard):,.0f} calls "
+        f"{len(heard)} trials computed for {whole:.1f} s, {median(calls):,.0f} calls "
         f"each; seconds: {', '.join(f'{part} {took:.2f}' for part, took in spent.items())}",
         flush=True,
     )
@@ -137,7 +145,6 @@ def main() -> None:
     parser.add_argument("--executor", default="docker")
     given = parser.parse_args()
     a_call = callers_seconds_a_call(given.executor)
-    print(f"a tracked call costs its caller {a_call * 1e6:.1f} microseconds more", flush=True)
     for part, functions in HOST_PARTS.items():
         for owner, name in functions:
             count_time(part, owner, name)

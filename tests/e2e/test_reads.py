@@ -19,6 +19,13 @@ from tfjobs.launching.reading import read_rows
 from tfjobs.manifest import load_manifest
 
 
+def launch(project):
+    """Launches within this process, which spares a second of imports each time."""
+    manifest = project.root / "manifest.json"
+    trials = tfjobs.launch(manifest, executor=project.executor, quiet=True).trials
+    assert set(trials.status) == {"succeeded"}, list(trials.error)
+
+
 def reruns(project):
     """Returns the reason for each trial that would run, by its value of `way` or else its job."""
     manifest = load_manifest(project.root / "manifest.json")
@@ -127,7 +134,7 @@ def every_way(tmp_path_factory):
         grid={"way": list(WAYS)},
         env={"DESK": str(project.root)},
     )
-    project.launch()
+    launch(project)
     return project
 
 
@@ -159,7 +166,7 @@ def launched(project):
     for name, text in {"a.md": "1", "b.md": "2", "helper.py": "SCALE = 1"}.items():
         project.write(name, text)
     project.job(TWO_WAYS, run="train.py:train", grid={"way": ["a", "b"]})
-    project.launch()
+    launch(project)
     return project
 
 
@@ -172,14 +179,16 @@ def test_reused_and_outdated_runs_are_told_apart_without_the_manifest(launched):
     launched.write("a.md", "5")
     launched.write("plot.py", "")
     assert launched.plan() == ["a.md changed", "done"]
-    launched.launch()
+    launch(launched)
     assert scores(launched) == [5, 2]
 
     launched.write("a.md", "1")  # The second run has this provenance, yet the first counts.
     launched.manifest({"name": "renamed", "run": "train.py:train", "grid": {"way": ["a", "b"]}})
     assert "0 trials to run" in launched.launch().output
-    (launched.root / "manifest.json").unlink()
-    launched.run("clean", launched.results, "--yes")
+    manifest = (launched.root / "manifest.json").rename(launched.root.parent / "aside")
+    assert "what old runs read" in launched.run("clean", launched.results, "--yes").stdout
+    manifest.rename(launched.root / "manifest.json")
+    assert reruns_after(launched, "helper.py", commented) == {}
     assert list(launched.table().files_path) == list(first.files_path)
     assert scores(launched) == [1, 2]
     assert all((launched.results / path).is_dir() for path in first.files_path)
@@ -201,7 +210,7 @@ def test_what_cannot_be_followed_depends_on_every_file_and_plan_says_why(project
     project.write("plain.py", "'Install it with sudo apt install.'")
     jobs = [{"run": f"{name}.py"} for name in ("ring", "timer", "admin", "plain")]
     project.manifest(*jobs, {"name": "off", "run": "plain.py", "env": {"TFJOBS_TRACK_READS": "0"}})
-    project.launch()
+    launch(project)
 
     assert reruns_after(project, "README.md", "") == {}
     since = "a.png added; any file counts, since "
@@ -219,7 +228,7 @@ def test_a_trial_runs_where_the_kernel_refuses_a_filter(project):
     Project(inner).job("open('train.py').read()")
     launch = [*project.command, "launch", "--executor=process", str(inner / "manifest.json")]
     project.job(f"import subprocess\nsubprocess.run({launch!r}, check=True)")
-    project.launch()
+    launch(project)
     [reason] = reruns_after(Project(inner), "a.png", "").values()
     assert "its reads could not be tracked (seccomp: Device or resource busy)" in reason
 
@@ -231,7 +240,7 @@ def test_files_that_only_the_host_reads_rerun_what_they_reroute(project):
     project.write("train.py", "import json, lab\ndef train(way): json.load(open(way))['rate']")
     job = {"run": "train.py:train", "params": {"rate": 3}}
     project.manifest(job | {"grid": {"way": ["conf/a.json"]}})
-    project.launch()
+    launch(project)
 
     assert reruns_after(project, "pyproject.toml", lambda text: text + b"[tool.ruff]") == {}
     [reason] = reruns_after(project, "pyproject.toml", "").values()
@@ -244,7 +253,7 @@ def test_files_that_only_the_host_reads_rerun_what_they_reroute(project):
 def test_a_value_that_an_unused_module_takes_away_reruns_the_trial(project):
     project.write("unused.py", "")
     project.job("if False: import unused\nCONFIG = {'rate': 1}\nCONFIG['rate']", params={"rate": 2})
-    project.launch()
+    launch(project)
     assert reruns_after(project, "unused.py", "X = 1") == {}
     assert reruns_after(project, "unused.py", "RATE = 1\nprint(RATE)") == {
         "train": "rate now sets RATE in unused.py"
@@ -254,7 +263,7 @@ def test_a_value_that_an_unused_module_takes_away_reruns_the_trial(project):
 def test_a_notebook_reruns_for_its_code_alone(project):
     project.write("study.ipynb", notebook("x = 1"))
     project.manifest({"run": "study.ipynb"})
-    project.launch()
+    launch(project)
     project.write("study.ipynb", notebook(markdown("Text."), "# A remark.\nx  =  1"))
     assert reruns(project) == {}
     project.write("study.ipynb", notebook("x = 2"))
@@ -270,7 +279,7 @@ def test_a_run_depends_on_what_any_of_its_attempts_read(project):
     """
     project.write("first.txt", "1")
     project.job(script, outputs=["tries"], retries=1)
-    project.launch()
+    launch(project)
     assert reruns_after(project, "first.txt", "2") == {"train": "first.txt changed"}
     assert reruns_after(project, "other.txt", "2") == {}
 
@@ -289,21 +298,21 @@ def test_an_interrupted_run_goes_on_after_an_edit_that_does_not_concern_it(proje
         "train": "train.py changed"
     }
     (project.gate / "open").touch()
-    project.launch()
+    launch(project)
     assert (project.trial().attempts, len(project.table("history"))) == (2, 1)
 
 
 def test_a_search_goes_on_until_an_edit_concerns_all_its_trials(project):
-    def launch(samples):
+    def launch_search(samples):
         search = {"metric": "loss", "samples": samples, "space": {"n": {"min": 0.0, "max": 1.0}}}
         project.manifest({"run": "train.py:train", "search": search})
         return project.launch().output
 
     project.write("train.py", "def train(n): return {'loss': n}")
-    launch(2)
+    launch_search(2)
     first = list(project.table().started_at)
     project.write("plot.py", "")
-    assert "1 trial to run, 2 done already" in launch(3)
+    assert "1 trial to run, 2 done already" in launch_search(3)
     assert list(project.table().started_at[:2]) == first
     project.write("train.py", "def train(n): return {'loss': -n}")
     assert project.plan() == []
@@ -331,7 +340,7 @@ def test_kept_results_last_until_something_they_used_changes_again(launched):
 def test_results_are_kept_over_new_data_but_not_over_other_settings(project):
     project.write("d/rows", "1")
     project.job("", data=["d"])
-    project.launch()
+    launch(project)
     project.write("d/more", "1")
     manifest = project.root / "manifest.json"
     assert len(tfjobs.launch(manifest, executor="process", keep_results=True).history) == 1
@@ -346,7 +355,7 @@ def test_results_are_kept_over_new_data_but_not_over_other_settings(project):
 def test_results_can_be_kept_after_the_rerun_was_broken_off(project):
     project.gated(1)
     (project.gate / "open").touch()
-    project.launch()
+    launch(project)
     first = project.table()
     (project.gate / "open").unlink()
     project.write("train.py", (project.root / "train.py").read_text() + "X = 1")
@@ -356,7 +365,7 @@ def test_results_can_be_kept_after_the_rerun_was_broken_off(project):
     launcher.wait()
 
     project.launch("--keep-results")
-    project.launch()
+    launch(project)
     assert project.table().equals(first)
 
 
@@ -391,7 +400,7 @@ def test_what_tensorflow_reads_counts_and_what_tfjobs_reads_does_not(tmp_path, e
     for name in ("rows/a.txt", "vocabulary.txt", "plot.py", "docs/unread.txt"):
         project.write(name, "1")
     project.job(TENSORFLOW, recycle={"every_epochs": 1})
-    project.launch()
+    launch(project)
     assert project.trial().recycles == 1
 
     for name in ("rows/a.txt", "rows/b.txt", "vocabulary.txt", "warm_start", "keras.py"):

@@ -25,6 +25,7 @@ from ..results.code import CodeStore
 from ..results.folder import ResultsFolder
 from ..results.outcome import Outcome
 from ..results.owner import locate_results, require_own_folder
+from ..results.read_store import ReadStore
 from ..results.records import Execution, read_executions
 from ..results.rows import past_rows
 from ..results.space import (
@@ -150,9 +151,10 @@ def file_removals(results: ResultsFolder, retention: Retention | None = None) ->
         yield from _removal(what, bulk, execution)
     if not unsettled:
         yield from _removal("scratch files of a launch that was killed", [results.scratch])
-    whole = (e for e in every if e.folder in kept or e.folder in unsettled)
+    whole = [e for e in every if e.folder in kept or e.folder in unsettled]
     launch_ids = {attempt.request.launch_id for e in whole for attempt in e.attempts}
     yield from _removal("the code of old runs", CodeStore(results).unneeded(launch_ids))
+    yield from _removal("the records of what old runs read", ReadStore(results).unneeded(whole))
     if retention:
         yield from _packing(results, old)
         idle = list(map(results.summary, idle_launches(past, summaries)))

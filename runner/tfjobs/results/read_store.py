@@ -4,6 +4,7 @@ Each is named by its content, so trials that used the same things share one. A r
 missing or damaged reads as None, and then every file of the project counts.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from tfjobs_worker.protocol import Reads, write_atomically
 from ..core.digest import digest
 from ..source.project import content_digest
 from ..source.python_text import code_digest
-from .baselines import RunNotes
+from .baselines import Baseline, Contents, RunNotes
 from .folder import ResultsFolder
 from .records import Attempt, Execution
 from .serialization import load, save, to_plain
@@ -77,6 +78,22 @@ class ReadStore:
         with suppress(OSError, ValueError):
             return (self._folder / f"{file_digest}.code").read_text()
         return ""
+
+    def unneeded(self, kept: Iterable[Execution]) -> list[Path]:
+        """Returns the files that say nothing about any of these runs."""
+        reads: set[str | None] = set()
+        baselines: set[str | None] = set()
+        for execution in kept:
+            notes = read_notes(execution)
+            reads.update(reads_of(*execution.attempts), notes.inherited_reads)
+            reads.update(acceptance.imports_id for acceptance in notes.acceptances)
+            baselines.update(attempt.request.baseline_id for attempt in execution.attempts)
+            baselines.update(acceptance.baseline_id for acceptance in notes.acceptances)
+        versions = {its.contents_id for name in baselines if (its := self.get(name, Baseline))}
+        needed = reads | baselines | versions
+        for contents in filter(None, (self.get(name, Contents) for name in versions)):
+            needed.update(contents.digests.values())
+        return [path for path in self._folder.glob("*") if path.stem not in needed]
 
 
 def read_notes(execution: Execution) -> RunNotes:
