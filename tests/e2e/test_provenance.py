@@ -325,13 +325,13 @@ def test_the_launchers_own_output_is_no_part_of_the_project(project, ending):
 
 def test_a_file_can_become_a_launchs_output_and_the_projects_again(project):
     out = project.write("out.txt", "left by something else")
-    project.job("open('out.txt').read()")
+    project.job("", env={"TFJOBS_TRACK_READS": "0"})  # So that any file counts.
     project.launch()
     with out.open("w") as file:
         subprocess.run([*TFJOBS, "launch", "--executor=process"], cwd=project.root, stdout=file)
     assert "0 trials to run" in out.read_text()
     out.write_text("1,2,3")
-    assert project.plan() == ["out.txt changed"]
+    assert project.plan()[0].startswith("out.txt changed;")
 
 
 def test_a_project_that_changes_before_it_is_copied_is_filed_as_it_was_copied(project, monkeypatch):

@@ -284,6 +284,43 @@ def test_a_run_depends_on_what_any_of_its_attempts_read(project):
     assert reruns_after(project, "other.txt", "2") == {}
 
 
+def test_a_run_depends_on_what_went_into_the_checkpoint_that_it_took_over(project):
+    script = """
+        import os
+        from tfjobs_worker import rounds
+        for n in rounds(2):
+            if n == 0:
+                open("first.txt").read()
+            elif not os.path.exists("switch/fine"):
+                os.kill(os.getpid(), 9)
+    """
+    project.write("first.txt", "1")
+    project.job(script, outputs=["switch"], recycle={"every_epochs": 1})
+    project.launch(expect=1)
+    project.write("switch/fine", "")
+    launch(project)
+    assert project.trial().attempts == 1  # It began at the second round, or it would have recycled.
+    assert reruns_after(project, "first.txt", "2") == {"train": "first.txt changed"}
+    assert reruns_after(project, "other.txt", "2") == {}
+
+
+def test_results_are_reused_and_kept_along_a_pipeline(project):
+    project.write("make.py", "open('made', 'w').write('1')")
+    project.write("use.py", "open('inputs/make/made').read()")
+    project.manifest({"run": "make.py"}, {"run": "use.py", "needs": ["make"]})
+    launch(project)
+    assert reruns_after(project, "plot.py", "") == {}
+    assert reruns_after(project, "use.py", "") == {"use": "use.py changed"}
+
+    project.write("make.py", "open('made', 'w').write('2')")
+    manifest = project.root / "manifest.json"
+    assert len(tfjobs.launch(manifest, executor="process", keep_results=True).history) == 2
+    assert reruns(project) == {}
+    project.write("make.py", "open('made', 'w').write('3')")
+    launch(project)
+    assert len(project.table("history")) == 4
+
+
 def test_an_interrupted_run_goes_on_after_an_edit_that_does_not_concern_it(project):
     project.gated(1)
     launcher = project.start()

@@ -6,6 +6,8 @@ import pytest
 
 from tfjobs.planning.edits import Footprint, edits_between
 from tfjobs.results.baselines import Contents
+from tfjobs.results.folder import ResultsFolder
+from tfjobs.results.read_store import ReadStore
 from tfjobs.source.python_text import code_digest
 from tfjobs_worker.protocol import Reads
 from tfjobs_worker.supervisor import project_paths
@@ -60,6 +62,12 @@ def contents(*files, folders=()):
 def test_which_edits_concern_a_trial(reads, before, after, expected):
     edits = edits_between(before, after)
     assert Footprint(reads).concerning(edits, before, after, lambda _: False) == expected
+
+
+def test_a_name_that_is_no_text_survives_being_stored(tmp_path):
+    store, name = ReadStore(ResultsFolder(tmp_path)), os.fsdecode(b"caf\xe9")
+    for record in (Reads(read=[name]), contents(name)):
+        assert store.get(store.put(record), type(record)) == record
 
 
 def test_a_path_is_recorded_under_the_projects_name_for_it(tmp_path, monkeypatch):
