@@ -17,6 +17,8 @@ from .trial_choice import choose_trial
 def run(trial: str, target: Path | None, out: Path | None, follow: bool) -> None:
     results, row, _ = choose_trial(trial, target, out, or_past=False)
     execution = row.execution
+    if row.trial.blocked:
+        raise UsageError(f"{row.trial.id} has no log, since {row.trial.blocked}.")
     if execution is None:
         raise UsageError(f"{row.trial.id} has not started, so it has no log yet.")
     number = 1
