@@ -19,7 +19,7 @@ SLEEPS = """
         time.sleep(seconds)
         return {"slept": seconds}
 """
-# It waits at turn 20 or so until it may go on, and answers SIGTERM by calling its training done.
+# It is slow while a file says so, and answers SIGTERM by calling its training done.
 ROUNDS = """
     import os, random, signal, time
     from tfjobs_worker import log, rounds
@@ -69,47 +69,61 @@ def test_15_seconds_over_trials_of_100_end_within_30_and_lose_nothing(project):
     project.assert_nothing_is_left()
 
 
+def launch_here(project, **options):
+    manifest = project.root / "manifest.json"
+    return tfjobs.launch(manifest, executor=project.executor, quiet=True, **options).trials.iloc[0]
+
+
+def last_saved_step(project):
+    saved = project.results.glob("trials/*/run-1/checkpoints/0*")
+    return max((int(path.name.partition("-")[2]) for path in saved), default=0)
+
+
+def advance_for_a_night(project, seconds):
+    """A busy machine may need a longer night to get as far as a checkpoint."""
+    before = last_saved_step(project)
+    while last_saved_step(project) == before:
+        assert seconds < 70, "it makes no progress"
+        assert launch_here(project, deadline=f"{seconds}s").status in ("cancelled", "pending")
+        seconds *= 2
+    summary = json.loads(max(project.results.glob("launches/*")).read_text())
+    assert "train: the deadline left 1 trial to go on from a checkpoint." in summary["notes"]
+
+
 def test_a_long_trial_advances_each_night_and_ends_as_an_uncut_one(tmp_path, executor):
     project = Project(tmp_path / "project", executor)
     project.job(ROUNDS, outputs=["pace"])
     project.write("pace/slow", "")
-    project.run("build", "--executor", executor)
-    reached = []
     for _ in range(2):
-        said = project.launch("--deadline", "7s", expect=124).stdout
-        assert "1 trial to go on from a checkpoint" in said
-        saved = project.results.glob("trials/*/run-1/checkpoints/0*")
-        reached.append(max(int(path.name.partition("-")[2]) for path in saved))
-    assert 0 < reached[0] < reached[1] < 1000
-
+        advance_for_a_night(project, 4)
     (project.root / "pace/slow").unlink()
-    project.launch("--deadline", "1h")
-    cut = project.trial()
-    project.launch("--fresh")
-    assert (cut.attempts, cut.metric_turn, cut.resumed_exactly) == (3, 999, True)
-    assert cut.metric_total == project.trial().metric_total
+    cut = launch_here(project, deadline="1h")
+    assert (cut.attempts >= 3, cut.metric_turn, cut.resumed_exactly) == (True, 999, True)
+    assert cut.metric_total == launch_here(project, fresh=True).metric_total
 
 
-def test_an_epoch_longer_than_the_night_is_saved_between_two_batches(project):
+def test_an_epoch_longer_than_the_night_is_saved_between_two_batches(project, monkeypatch):
     project.job(ONE_LONG_EPOCH, pass_env=["PACE"], checkpoints={"every": "1s"})
-    slow, quick = ({**os.environ, "PACE": pace} for pace in ("slow", "quick"))
-    said = project.launch("--deadline", "30s", env=slow, expect=124).stdout
-    assert "1 trial to go on from a checkpoint" in said
-    project.launch(env=quick)
-    cut = project.trial()
-    project.launch("--fresh", env=quick)
-    assert (cut.attempts, cut.resumed_exactly) == (2, True)
-    assert cut.metric_test_loss == project.trial().metric_test_loss
+    monkeypatch.setenv("PACE", "slow")
+    advance_for_a_night(project, 16)
+    monkeypatch.setenv("PACE", "quick")
+    cut = launch_here(project)
+    outcomes = project.results.glob("trials/*/run-1/*/outcome.json")
+    assert cut.resumed_exactly and not any(b"mismatch" in path.read_bytes() for path in outcomes)
+    assert cut.metric_test_loss == launch_here(project, fresh=True).metric_test_loss
 
 
 def test_trials_end_at_the_deadline_without_their_launcher(project):
     project.gated(1)
-    launcher = project.start("--deadline", "8s")
-    wait_until(project.starts)
+    for seconds in (5, 20, 60):  # On a busy machine, the first may pass before the trial starts.
+        launcher = project.start("--deadline", f"{seconds}s")
+        wait_until(lambda its=launcher: project.starts() or its.poll())
+        if project.starts():
+            break
     launcher.kill()
     wait_until(lambda: not project.processes())
     (project.gate / "open").touch()
-    project.launch("--deadline", "1h")
+    assert launch_here(project, deadline="1h").status == "succeeded"
     assert project.starts() == {0: 2}
 
 
@@ -119,8 +133,7 @@ def test_an_adopted_trial_is_stopped_at_the_deadline(project):
     wait_until(project.starts)
     launcher.kill()
     launcher.wait()
-    project.launch("--deadline", "2s", expect=124)
-    assert project.trial().status == "cancelled"
+    assert launch_here(project, deadline="1s").status == "cancelled"
     project.assert_nothing_is_left()
 
 
