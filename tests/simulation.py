@@ -24,6 +24,7 @@ from tfjobs_worker.protocol import ScriptEnding
 
 LONGEST_LAUNCH = 3000  # In ticks. An attempt takes up to four.
 NO_FACTS, CHECKPOINTED = Facts(), Facts(checkpointed=True)
+INEVITABLE = Facts(is_inevitable=True)
 UNUSED_VALUE = Facts(ending=ScriptEnding.UNUSED_VALUE)
 DEFAULT_JOB = Job.model_construct(name="job", run="train.py", recycle=Recycle())
 SEARCHES = [
@@ -79,6 +80,7 @@ class World:
         self.runs, self.planned, self.observations = {}, [], {}  # The results folder.
         self.live, self.scripts, self.now = {}, {}, 0
         self.seen, self.trace = Counter(), []
+        self.has_a_typo = "a" if seed % 8 == 0 else None  # Every trial of that job fails.
 
     def _random_job(self, name):
         rng, cards = self.rng, 2 if self.is_cluster else len(self.capacity.gpus)
@@ -115,6 +117,8 @@ class World:
                 recycles=rng.choice([0, 0, 0, 2]),
                 flaw=rng.choice([None] * 30 + ["error", "replay"] * 2 + ["lost", "unused_value"]),
             )
+            if job_of(trial_id) == self.has_a_typo:
+                self.scripts[trial_id] = replace(self.scripts[trial_id], flaw="error")
         return self.scripts[trial_id]
 
     def _ceiling(self, job):
@@ -154,7 +158,7 @@ class World:
         self.waiting = [w.trial for w in self.plan.work if not (w.run and w.run.is_open)]
         self.waiting.sort(key=lambda trial: trial.repeat)
         self.retrying, self.finished, self.given_up = set(), set(), set()
-        self.data_changes = Counter()
+        self.data_changes, self.out_of_turn = Counter(), set()
         try:
             self._loop()
         except LauncherKilled:
@@ -239,7 +243,8 @@ class World:
                     self.seen["data changed too often"] += 1
                     assert self.data_changes[change.version.job.name] >= 3
                     self.given_up.add(change.version.job.name)
-        abandoned = self.scheduler.abandoned_jobs
+        self.out_of_turn |= self.scheduler.paused_jobs.keys()
+        abandoned = self.scheduler.abandoned_jobs | self.out_of_turn
         self.waiting = [trial for trial in self.waiting if trial.job not in abandoned]
         self.retrying = {key for key in self.retrying if job_of(key) not in abandoned}
         return decided
@@ -308,7 +313,8 @@ class World:
         if self.rng.random() < 0.08:
             return ended(AttemptStatus.FAILED, Cause.LOST, CHECKPOINTED)
         if script.flaw == "error":
-            return ended(AttemptStatus.FAILED, Cause.ERROR)
+            facts = INEVITABLE if start.job == self.has_a_typo else NO_FACTS
+            return ended(AttemptStatus.FAILED, Cause.ERROR, facts)
         if script.flaw == "unused_value":
             return ended(AttemptStatus.FAILED, Cause.ERROR, UNUSED_VALUE)
         if script.memory > size.memory:
@@ -350,7 +356,7 @@ class World:
         def needs_gpus(name):
             return bool(self.jobs[name].resources.gpus)
 
-        if job.name in self.scheduler.abandoned_jobs:
+        if job.name in self.scheduler.abandoned_jobs | self.out_of_turn:
             return  # These are its last retries, which `waiting` and `retrying` do not follow.
         kind = needs_gpus(job.name)
         if not kind and not any(live.start.size.gpu_ids for live in self.live.values()):
@@ -426,12 +432,21 @@ class World:
             is_stopped = actions.StopAttempt(attempt) in decided
             assert is_stopped != is_wanted, "just the outdated attempts should be stopped"
 
+    def _check_every_setting_fails(self, name):
+        self.seen["stopped early"] += 1
+        trials = [trial for trial in self.planned if trial.job == name]
+        failing = [t.values for t in trials if self._script(t.id).flaw == "error"]
+        assert all(trial.values in failing for trial in trials), "a good setting is given up"
+
     def _check_the_end(self):
         self.seen["completed"] += 1
         for name in self.scheduler.abandoned_jobs:
             self.seen["abandoned"] += 1
             flaws = (script.flaw for key, script in self.scripts.items() if job_of(key) == name)
-            assert "unused_value" in flaws, "a job is abandoned for no reason"
+            if name in self.scheduler.futile_jobs:
+                self._check_every_setting_fails(name)
+            else:
+                assert "unused_value" in flaws, "a job is abandoned for no reason"
         for name in self.plan.jobs.keys() - self.scheduler.abandoned_jobs - self.given_up:
             job, trials = self.jobs[name], [trial for trial in self.planned if trial.job == name]
             settings = len(job.grid["n"]) * (job.search.samples if job.search else 1)

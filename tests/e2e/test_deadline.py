@@ -94,6 +94,7 @@ def test_a_long_trial_advances_each_night_and_ends_as_an_uncut_one(tmp_path, exe
     project = Project(tmp_path / "project", executor)
     project.job(ROUNDS, outputs=["pace"])
     project.write("pace/slow", "")
+    project.run("build", "--executor", executor)
     for _ in range(2):
         advance_for_a_night(project, 4)
     (project.root / "pace/slow").unlink()

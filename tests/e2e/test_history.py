@@ -21,7 +21,7 @@ SCRIPT = """
 
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory):
-    """Five launches: the first, new data, new code, both, and a larger grid run afresh."""
+    """Five launches: the first, new data and an unused file, new code, both, and a larger grid run afresh."""
     project = Project(tmp_path_factory.mktemp("nights"))
 
     def night(files, grid=(0, 1), *, commit=False, fresh=False):
@@ -35,7 +35,7 @@ def nights(tmp_path_factory):
         tfjobs.launch(project.root / "manifest.json", executor="process", fresh=fresh, quiet=True)
 
     night({"model.py": "GAIN = 1", "d/rows.csv": "0.8", "d/same.csv": ""}, commit=True)
-    night({"d/rows.csv": "0.60", "d/=new|.csv": ""})
+    night({"d/rows.csv": "0.60", "d/=new|.csv": "", "plot.py": "unused = 1"})
     night({"model.py": "GAIN = 0.5"})
     night({"model.py": "GAIN = 1", "d/rows.csv": "0.1"})
     night({}, (0, 1, 50), commit=True, fresh=True)
@@ -44,11 +44,11 @@ def nights(tmp_path_factory):
 
 def test_each_row_has_its_commit_code_and_data(nights):
     rows = nights.table("history").groupby("launch_id").first()
-    assert list(rows.code_id.factorize()[0]) == [0, 0, 1, 0, 0]
+    assert list(rows.code_id.factorize()[0]) == [0, 1, 2, 1, 1]
     assert list(rows.data_id.factorize()[0]) == [0, 1, 1, 2, 2]
     assert list(rows.git_commit.factorize()[0]) == [0, 0, 0, 0, 1]
-    assert list(rows.git_dirty) == [False, False, True, False, False]
-    assert set(nights.table().code_id) == {rows.code_id.iloc[0]}
+    assert list(rows.git_dirty) == [False, True, True, True, False]
+    assert set(nights.table().code_id) == {rows.code_id.iloc[-1]}
 
 
 def test_the_history_says_what_changed_and_names_the_files(nights):
@@ -69,7 +69,7 @@ def test_the_history_says_what_changed_and_names_the_files(nights):
 
 def test_grouping_by_code_warns_that_the_data_differs_too(nights):
     done = nights.run("table", "--by", "code_id", "--json")
-    assert len(json.loads(done.stdout)["settings"]) == 2
+    assert len(json.loads(done.stdout)["settings"]) == 3
     assert "differ in more than code_id" in done.stderr
     both = json.loads(nights.run("table", "--by", "code_id,data_id,n", "--json").stdout)
     means = [setting["mean"] for setting in both["settings"] if setting["values"]["n"] == 0]

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tfjobs.planning.edits import Footprint, edits_between
 from tfjobs.results.baselines import Contents
+from tfjobs.results.edits import Footprint, edits_between
 from tfjobs.results.folder import ResultsFolder
 from tfjobs.results.read_store import ReadStore
 from tfjobs.source.python_text import code_digest

@@ -12,6 +12,7 @@ from tfjobs.results.states import AttemptStatus, Cause
 SITUATIONS = [
     *("launcher killed", "cancel", "hang-up", "adopted", "completed", "abandoned"),
     *("full queue", "gpu", "data change", "data changed too often", "deadline", "set aside"),
+    "stopped early",
     *(Cause.LOST, Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.REPLAY_MISMATCH),
     *(AttemptStatus.RECYCLED, AttemptStatus.PRUNED, AttemptStatus.CANCELLED),
     *(reason.name for reason in Reason),

@@ -240,14 +240,14 @@ class _Story:
     def _what_changed(
         self, pairs: Sequence[tuple[Execution, Execution]]
     ) -> tuple[Changed, Named, Named]:
-        code: dict[object, tuple[Execution, Execution]] = {}  # One pair for each pair of ids.
-        data: dict[object, tuple[Execution, Execution]] = {}
+        code: set[Difference] = set()
+        data: dict[object, tuple[Execution, Execution]] = {}  # One pair for each pair of ids.
         for pair in pairs:
             then, now = map(self.differences.origins.of, pair)
             if then.code_id is None or now.code_id is None:
                 return Changed.UNKNOWN, _named([]), _named([])
             if then.code_id != now.code_id:
-                code[then.code_id, now.code_id] = pair
+                code.update(self.differences.in_code(*pair))
             if then.data_id != now.data_id:
                 data[then.data_id, now.data_id] = pair
         if code:
@@ -256,6 +256,6 @@ class _Story:
             changed = Changed.DATA if data else Changed.NEITHER
         return (
             changed,
-            _named(each for pair in code.values() for each in self.differences.in_code(*pair)),
+            _named(sorted(code)),
             _named(each for pair in data.values() for each in self.differences.in_data(*pair)),
         )

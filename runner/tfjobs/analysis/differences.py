@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeVar
 
+from tfjobs_worker.protocol import Reads
+
 from ..core.digest import canonical
+from ..results.baselines import Contents
+from ..results.edits import Edit, Footprint
 from ..results.folder import ResultsFolder
 from ..results.listings import Listing, read_listing
 from ..results.origins import Origins
+from ..results.read_store import ReadStore, reads_of
 from ..results.records import Execution
 from ..results.rows import Row
 
@@ -47,12 +52,29 @@ class Differences:
     def __init__(self, results: ResultsFolder) -> None:
         self.origins = Origins(results)
         self._listing = cache(lambda version: read_listing(results, version))
+        self._reads = cache(lambda name: ReadStore(results).get(name, Reads))
         self._code, self._files = cache(self._in_provenances), cache(self._in_versions)
 
     def in_code(self, before: Execution, after: Execution) -> tuple[Difference, ...]:
-        return self._code(before.trial.provenance_id, after.trial.provenance_id)
+        """Returns what differs, less the files that neither run is known to have used."""
+        used = frozenset(reads_of(*before.attempts, *after.attempts))
+        return self._code(before.trial.provenance_id, after.trial.provenance_id, used)
 
-    def _in_provenances(self, before_id: str, after_id: str) -> tuple[Difference, ...]:
+    def _used_among(self, files: list[Difference], used: frozenset[str | None]) -> list[Difference]:
+        known = [reads for reads in map(self._reads, used) if reads and not reads.unknown_because]
+        if len(known) < len(used):
+            return files
+        edits, nothing = {each.name: Edit(each.how) for each in files}, Contents()
+        found = (
+            Footprint(its).concerning(edits, nothing, nothing, lambda _: False) for its in known
+        )
+        names = {name for paths in found for name in paths}
+        # A notebook counts only if it is run, and is then read under its script's name.
+        return [each for each in files if each.name in names or each.name.endswith(".ipynb")]
+
+    def _in_provenances(
+        self, before_id: str, after_id: str, used: frozenset[str | None]
+    ) -> tuple[Difference, ...]:
         before, after = map(self.origins.provenance, (before_id, after_id))
         files = [Difference(name, how) for name, how, *_ in _differing(before.files, after.files)]
         keys = [
@@ -60,7 +82,7 @@ class Differences:
             for key, now in vars(after).items()
             if key not in ("files", "data", "data_at") and now != getattr(before, key)
         ]
-        return (*files, *keys)
+        return (*self._used_among(files, used), *keys)
 
     def in_data(self, before: Execution, after: Execution) -> Iterator[Difference]:
         for path, how, then, now in _differing(self._versions(before), self._versions(after)):

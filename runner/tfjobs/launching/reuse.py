@@ -14,11 +14,11 @@ from tfjobs_worker.protocol import Reads
 from tfjobs_worker.protocol.cells import script_of
 
 from ..core.units import counted
-from ..planning.edits import Edit, Footprint, edits_between
 from ..planning.history import Run
 from ..planning.reuse import Changes, Judge
 from ..planning.trials import JobVersion, differences
 from ..results.baselines import Acceptance, Baseline, Contents, Route, RunNotes
+from ..results.edits import Edit, Footprint, edits_between
 from ..results.folder import ResultsFolder
 from ..results.provenance import MIXED_STAMP, Provenance, read_provenance, write_provenance
 from ..results.read_store import ReadStore, id_of, read_notes, reads_of, write_notes

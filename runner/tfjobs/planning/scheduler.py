@@ -80,7 +80,7 @@ class Scheduler:
         self.abandoned_jobs: set[str] = set()  # Their other trials would fail in the same way.
         self.futile_jobs: set[str] = set()  # Those of them that `keep_going` would have run on.
         self._futility = None if keep_going else Futility(plan)
-        self._paused: dict[str, list[Work]] = {}  # By job, until its running trials have ended.
+        self.paused_jobs: dict[str, list[Work]] = {}  # Until their running trials have ended.
 
     def handle(self, event: Event) -> list[Action]:
         """Updates the state, and returns what should be done about the event."""
@@ -201,7 +201,7 @@ class Scheduler:
             job = search.job
             if job.name in self.abandoned_jobs or self._queue_for(job) is not queue:
                 continue
-            if job.name in self._paused:
+            if job.name in self.paused_jobs:
                 continue
             if not search.samples_left or (not self._parallel and search.should_wait):
                 continue
@@ -298,9 +298,9 @@ class Scheduler:
     def _stop_or_resume(self, job: Job, *, is_futile: bool) -> None:
         """Pauses a job that seems futile, and gives it up unless a running trial ends otherwise."""
         if not is_futile:
-            self._enqueue(self._paused.pop(job.name, ()))
+            self._enqueue(self.paused_jobs.pop(job.name, ()))
             return
-        self._paused.setdefault(job.name, []).extend(self._dequeue(job, lambda _: True))
+        self.paused_jobs.setdefault(job.name, []).extend(self._dequeue(job, lambda _: True))
         if any(
             work.run and work.run.is_open
             for work in self._work.values()
@@ -308,7 +308,7 @@ class Scheduler:
         ):
             return
         is_searching = any(s.samples_left for s in self._plan.searches if s.job.name == job.name)
-        if self._paused.pop(job.name) or is_searching:
+        if self.paused_jobs.pop(job.name) or is_searching:
             self.abandoned_jobs.add(job.name)
             self.futile_jobs.add(job.name)
             self._plan.dependencies.stop(job.name)
@@ -373,7 +373,7 @@ class Scheduler:
             if job.upstream and work.run and work.run.is_open and work.run not in wanted:
                 self._actions.append(StopAttempt(work.run.last_attempt_id))
         self._dequeue(job, lambda _: True)
-        self._paused.pop(job.name, None)
+        self.paused_jobs.pop(job.name, None)
         if self._futility:  # Other data may mend it.
             self._futility.forget(job.name)
         if job.name in self.futile_jobs:

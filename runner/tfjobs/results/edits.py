@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from tfjobs_worker.protocol import Reads
 
-from ..results.baselines import Contents
+from .baselines import Contents
 
 _MODULE_SUFFIXES = ("", "py", "pyc")
 _DISTRIBUTION_SUFFIXES = (".dist-info", ".egg-info", ".egg-link", ".egg")
