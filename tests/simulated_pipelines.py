@@ -30,6 +30,7 @@ def own_values(trial):
 class PipelineWorld(World):
     def __init__(self, seed):
         super().__init__(seed)
+        self.has_a_typo = None
         rng, jobs = self.rng, {}
         for name in "abcd"[: rng.randint(2, 4)]:
             job = self._random_job(name)

@@ -21,7 +21,7 @@ SCRIPT = """
 
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory):
-    """Five launches: the first, new data and an unused file, new code, both, and a larger grid run afresh."""
+    """Launches: the first, new data and an unused file, new code, both, a larger grid afresh."""
     project = Project(tmp_path_factory.mktemp("nights"))
 
     def night(files, grid=(0, 1), *, commit=False, fresh=False):
