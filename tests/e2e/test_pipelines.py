@@ -109,7 +109,9 @@ def test_fresh_max_age_and_renames(line):
     line.jobs["train"]["grid"]["rate"] = [1]
     line.jobs["release"] = line.jobs.pop("publish")
     assert line.night() == []
+    assert (line.night(only="train"), line.trial("release").status) == ([], "succeeded")
     assert line.night(only="train", fresh=True) == ["train"]
+    assert line.trial("release").status == "pending"
     line.jobs["prepare"]["max_age"] = "0.001s"
     assert line.night() == ["prepare"]
     assert line.night(fresh=True) == ["prepare", "release", "train"]

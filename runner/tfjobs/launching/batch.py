@@ -1,5 +1,6 @@
 """Reading the project that a manifest points at, and checking the jobs against it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -75,6 +76,15 @@ class Batch:
             for text in (*self.manifest.warnings.get(name, ()), *job.routes.warnings, *job.notes)
         ] + [f"{name}: {text}" for name in self.jobs for text in self._about_other_jobs(name)]
 
+    @property
+    def left_out_below(self) -> dict[str, set[str]]:
+        """For each job, those that --only left out and that need it, directly or not."""
+        needed_by = defaultdict(list)
+        for job in self.manifest.jobs if self.is_partial else ():
+            for need in job.needs:
+                needed_by[need.job].append(job.name)
+        return {name: reachable(needed_by, [name]) - self.jobs.keys() for name in self.jobs}
+
     def _about_other_jobs(self, name: str) -> Iterator[str]:
         job = self.jobs[name].job
         for need in job.needs:
@@ -82,7 +92,7 @@ class Batch:
         if writers := [other for other in job.data_writers if other not in self.jobs]:
             yield f"--only leaves out {', '.join(writers)}, so it gets its data as last written"
         if dependents := [other for other in job.dependents if other not in self.jobs]:
-            yield f"--only leaves out {', '.join(dependents)}, whose rows may be from older inputs"
+            yield f"--only leaves out {', '.join(dependents)}, which may have to run again"
 
 
 def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] = ()) -> Batch:

@@ -215,10 +215,7 @@ class Dependencies:
             held.pop(key, None)
             return [trial.given for trial in supplied if trial.given], []
         reason = held[key] = next((trial.blocked for trial in supplied if trial.blocked), None)
-        stand_ins = [
-            replace(trial, values=trial.own_values, handed=(), given=UNDECIDED, blocked=reason)
-            for trial in search.stand_ins
-        ]
+        stand_ins = [trial.undecided(reason) for trial in search.stand_ins]
         if not reason and (waiting := next(filter(None, waits))):
             waiters = self._jobs[waiting.job].waiters[waiting.trial_id]
             waiters.append(search._replace(stand_ins=stand_ins))
@@ -251,12 +248,12 @@ class Dependencies:
         writers = (self._jobs[name] for name in job.data_writers if name in self._jobs)
         answers = [*of_needs, *(self._of_the_whole(writer, None) for writer in writers)]
         if blocked := next((a for a in answers if isinstance(a, Blocked)), None):
-            return replace(trial, given=UNDECIDED, blocked=blocked.reason), None
+            return trial.undecided(blocked.reason), None
         if waiting := next((a for a in answers if isinstance(a, Waiting)), None):
-            return replace(trial, given=UNDECIDED), waiting
+            return trial.undecided(), waiting
         if job.data_writers and (path := self._read.missing_data(job)):
             reason = f"it needs {' or '.join(job.data_writers)} to write {path}, which is missing"
-            return replace(trial, given=UNDECIDED, blocked=reason), None
+            return trial.undecided(reason), None
         ready = {n.job: a for n, a in zip(job.needs, of_needs, strict=True) if isinstance(a, Ready)}
         if not ready:
             return trial, None

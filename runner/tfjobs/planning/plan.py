@@ -49,6 +49,7 @@ class Plan:
     `is_partial` says that `--only` chose them, so that other jobs keep their rows. `budget` is the
     most memory that a trial can get. `drawn_in` are the jobs that are among `jobs` only because a
     chosen one needs them, and which `fresh` therefore spares. `judge` says which runs still count.
+    `left_out_below` has, for a job, those that were not chosen and need it, directly or not.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Plan:
         sampler: Sampler = propose,
         evidence: Evidence | None = None,
         drawn_in: Collection[str] = (),
+        left_out_below: Mapping[str, Collection[str]] | None = None,
         judge: Judge | None = None,
         keep_results: bool = False,
     ) -> None:
@@ -81,6 +83,7 @@ class Plan:
         self._keeping_jobs = set(self.jobs if keep_results else ())
         # The trials that searches chose in earlier launches, by job and by their fixed values.
         self._sampled: dict[str, dict[str, list[Trial]]] = {}
+        self._left_out_below = left_out_below or {}
         self.dependencies = Dependencies(history, evidence)
         self._order = in_running_order({name: v.job.upstream for name, v in self.jobs.items()})
 
@@ -90,6 +93,8 @@ class Plan:
             ours = {trial.id for trial in self.trials}
             others = (trial for trial in self._earlier.values() if trial.job not in self.jobs)
             self.trials += [trial for trial in others if trial.id not in ours]
+        for name in self.jobs:
+            self._withdraw_rows_below(name)
         self._sort_trials()
 
     @property
@@ -206,11 +211,21 @@ class Plan:
         self.searches = [search for search in self.searches if search.job.name != name]
         work_so_far, self.work = self.work, []
         self._add_job(version)
+        self._withdraw_rows_below(name)
         self._sort_trials()
         needed = self.work
         untouched = {trial.id for trial in self.trials} - {work.trial.id for work in needed}
         self.work = [work for work in work_so_far if work.trial.id in untouched] + needed
         return needed
+
+    def _withdraw_rows_below(self, job: str) -> None:
+        """Shows the left-out jobs that need this one as pending, if its results are to change."""
+        if not (below := self._left_out_below.get(job)):
+            return
+        before = {self.history.current_run(t) for t in self._earlier.values() if t.job == job}
+        now = {self.history.current_run(trial) for trial in self.trials if trial.job == job}
+        if now != before or job in self.jobs_with_work:
+            self.trials = [t.undecided() if t.job in below else t for t in self.trials]
 
     def _sort_trials(self) -> None:
         self.trials.sort(key=lambda trial: self._job_order.get(trial.job, len(self._job_order)))

@@ -1,6 +1,6 @@
 """A trial as it is stored in the plan and beside each of its executions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -71,6 +71,11 @@ class Trial:
             and ran_as.given == self.given
             and ran_as.provenance_id in (self.provenance_id, self.also_counts)
         )
+
+    def undecided(self, blocked: str | None = None) -> "Trial":
+        """Returns the trial as it is while it waits for what it needs, or is blocked."""
+        own = self.own_values
+        return replace(self, values=own, handed=(), inputs=(), given=UNDECIDED, blocked=blocked)
 
     @property
     def own_values(self) -> Values:
