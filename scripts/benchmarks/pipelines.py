@@ -5,8 +5,6 @@ when each one's inputs have to be looked at. It needs no engine: the results are
 """
 
 import argparse
-import contextlib
-import io
 import json
 import shutil
 import sys
@@ -14,9 +12,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from click.testing import CliRunner
 from common import WORK, machine
 
-from tfjobs.commands import plan as plan_command
+from tfjobs.cli import commands
 from tfjobs.launching.batch import read_batch, results_for
 from tfjobs.launching.history import make_plan
 from tfjobs.manifest import load_manifest
@@ -90,10 +89,8 @@ def finish_every_trial(path: Path) -> None:
 
 def plan(manifest: Path) -> str:
     """Runs the command in this process, so that Python's start does not hide its growth."""
-    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())) as printed:
-        plan_command.run(manifest, None, "process", [], fresh=False, as_json=False)
-        printed.seek(0)
-        return printed.read().splitlines()[-1]
+    arguments = ["plan", str(manifest), "--executor=process"]
+    return CliRunner().invoke(commands, arguments, catch_exceptions=False).output.splitlines()[-1]
 
 
 def main() -> None:

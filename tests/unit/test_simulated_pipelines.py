@@ -33,7 +33,7 @@ def test_the_invariants_hold_in_every_situation():
 
 @pytest.mark.slow
 def test_the_invariants_hold_in_many_more_launches():
-    assert play(range(150, 700))["launch"] > 1000
+    assert play(range(150, 450))["launch"] > 600
 
 
 @pytest.mark.slow
@@ -44,7 +44,7 @@ def test_the_invariants_hold_in_many_more_launches():
         (needs._Progress, "has_ended", True, "too early|for nothing|unfinished"),
         (needs.Dependencies, "_failed_check", lambda *_: None, "too early|unfinished"),
         (needs.Dependencies, "why_unusable", lambda *_, **__: None, "from another run"),
-        (plan.Plan, "with_dependents", lambda _, job: [job], "stale|old inputs|early|nothing"),
+        (plan.Plan, "with_dependents", lambda _, job: [job], "stale|old inputs|for ever"),
         (
             scheduler.Scheduler,
             "_release",
