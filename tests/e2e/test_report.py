@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import sys
 import time
 from dataclasses import replace
 
@@ -163,9 +164,11 @@ def test_a_mean_over_other_parameters_is_named_and_is_not_taken_over_unlike_mixe
     choose(page, held_0="200")
     assert heat_map(page) == [["10", "211", "212"], ["20", "221", "222"]]
     choose(page, held_0="(all)")
+    page.evaluate("void Plotly.relayout('sweep', {'xaxis.range[0]': 1.5, 'xaxis.range[1]': 3})")
 
     write_report(results, rows[1:], {})
     page.reload()
+    assert drawn(page).evaluate("byId('sweep').layout.xaxis.range") == [1.5, 3]
     assert heat_map(page) == [["10", "211", "212"], ["20", "221", "222"]]
     assert "different mixes of c" in page.inner_text("#heat-caption")
 
@@ -201,6 +204,13 @@ def test_the_page_stops_reloading_when_the_launch_has_died(page, tmp_path):
     assert page.evaluate("window.isTheSamePage")
 
 
+# On a busy machine, a hundredth of the launcher's time would put refreshes minutes apart.
+IMPATIENT = """
+from tfjobs import cli
+from tfjobs.launching import live_report
+live_report._SHARE_OF_THE_TIME = 0.5
+cli.main()
+"""
 WAITING = """
     import os, time
     from tfjobs_worker import log
@@ -215,6 +225,7 @@ WAITING = """
 def test_the_page_follows_a_launch_and_keeps_the_readers_place(page, project):
     project.gated(2)
     project.write("train.py", WAITING)
+    project.command = [sys.executable, "-c", IMPATIENT]
     launcher = project.start()
     report = project.results / "report.html"
 
@@ -222,8 +233,9 @@ def test_the_page_follows_a_launch_and_keeps_the_readers_place(page, project):
         time.sleep(0.5)
         return report.exists() and b"1 of 2 trials are finished" in report.read_bytes()
 
-    wait_until(is_half_done, seconds=300)  # On a busy machine, refreshes are far apart.
-    open_report(page, project.results)
+    wait_until(is_half_done, seconds=120)
+    page.goto(report.as_uri())
+    page.check("#pause")  # A reload in the middle of a step would upset the test.
     assert "Running" in page.inner_text("#live-state")
     running = [t for t in traces(drawn(page), "overlay") if t["line"]["dash"] == "dot"]
     assert [trace["y"] for trace in running] == [[1, 2, 3]]
@@ -238,6 +250,8 @@ def test_the_page_follows_a_launch_and_keeps_the_readers_place(page, project):
     top = page.evaluate(top_of_the_curves)
     (project.gate / "open").touch()
     assert launcher.wait() == 0
+    assert page.inner_text(".verdict") == "1 of 2 trials are finished"
+    page.evaluate("byId('pause').click()")
     page.wait_for_selector("text=Nothing failed")
 
     assert drawn(page).input_value("#metric") == "size"

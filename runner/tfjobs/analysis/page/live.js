@@ -13,7 +13,9 @@ function readerIsBusy() {
 }
 
 function reloadWhenIdle() {
-  if (readerIsBusy()) setTimeout(reloadWhenIdle, SECOND);
+  // On a slow machine, the page must get to show its charts between two reloads.
+  if (waiting.size) setTimeout(reloadWhenIdle, SOONEST);
+  else if (readerIsBusy()) setTimeout(reloadWhenIdle, SECOND);
   else location.reload();
 }
 
