@@ -126,7 +126,7 @@ def one_round(executor: str, a_call: float) -> float:
     logs = [log.read_text() for log in results.path.glob("trials/*/*/*/log.txt")]
     heard = [json.loads(re.findall(r"listener (\[.*\])", log)[0]) for log in logs]
     calls, listening, computing = zip(*heard, strict=True)
-    if min(calls) < 1000:
+    if min(calls) < 300:
         raise SystemExit("reads were not tracked, so their cost was not measured")
     spent["listener"] = sum(listening)
     spent["callers"] = a_call * sum(calls)

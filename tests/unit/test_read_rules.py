@@ -1,6 +1,7 @@
 """The parts of read tracking that need no trial."""
 
 import os
+import sys
 
 import pytest
 
@@ -12,6 +13,7 @@ from tfjobs.source.python_text import code_digest
 from tfjobs_worker.protocol import Reads
 from tfjobs_worker.supervisor import project_paths
 from tfjobs_worker.supervisor.project_paths import ProjectPaths, TooManyPaths
+from tfjobs_worker.system.installed import installed_folders
 
 
 @pytest.mark.parametrize(
@@ -68,6 +70,17 @@ def test_a_name_that_is_no_text_survives_being_stored(tmp_path):
     store, name = ReadStore(ResultsFolder(tmp_path)), os.fsdecode(b"caf\xe9")
     for record in (Reads(read=[name]), contents(name)):
         assert store.get(store.put(record), type(record)) == record
+
+
+def test_packages_are_passed_over_unless_they_lead_into_the_project(tmp_path, monkeypatch):
+    for name in ("work/own-packages", "desk/own-packages", "desk/.venv/site-packages"):
+        (tmp_path / name).mkdir(parents=True)
+    packages = tmp_path / "desk/.venv/site-packages"
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "desk/own-packages"), str(packages)])
+    tops = str(tmp_path / "work"), str(tmp_path / "desk")
+    assert installed_folders.__wrapped__(*tops)[1:] == (f"{packages}/",)
+    (packages / "lab").symlink_to(tmp_path / "desk/lab")
+    assert installed_folders.__wrapped__(*tops) == ()
 
 
 def test_a_path_is_recorded_under_the_projects_name_for_it(tmp_path, monkeypatch):

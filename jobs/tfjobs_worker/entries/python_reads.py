@@ -8,6 +8,7 @@ here is recorded as just that, which wastes a run and no more.
 from __future__ import annotations
 
 import functools
+import importlib
 import linecache
 import os
 import sys
@@ -19,6 +20,8 @@ from typing import Any
 from ..frameworks.imports import FRAMEWORKS, after_import
 from ..protocol import Request
 from ..system.announcing import Use, announce, unrecorded
+from ..system.installed import installed_folders
+from ..system.seccomp import UNWATCHED
 
 # These read source only to show it or to compile it, so its comments decide no result.
 _READ_SOURCE_AS_CODE = {
@@ -76,6 +79,19 @@ def install(request: Request) -> None:
 
     after_import("importlib.metadata", wrap_metadata)
     after_import("importlib_metadata", wrap_metadata)
+    _spare_imports_the_pauses(installed_folders(request.work_dir, request.project_root))
+
+
+def _spare_imports_the_pauses(installed: tuple[str, ...]) -> None:
+    """Most of a trial's calls on paths are the `stat` calls of importing installed packages."""
+    stat = os.stat
+
+    def path_stat(path: Any) -> os.stat_result:
+        is_installed = isinstance(path, str) and f"{path}/".startswith(installed)
+        return stat(path, dir_fd=UNWATCHED if is_installed and "/.." not in path else None)
+
+    if sys.platform == "linux":
+        vars(importlib)["_bootstrap_external"]._path_stat = path_stat
 
 
 def _reader(frame: FrameType | None) -> str:

@@ -20,6 +20,7 @@ from typing import NamedTuple, cast, get_args
 from ..protocol import AttemptFiles, Reads, Request, write_record
 from ..system import announcing, processes, seccomp
 from ..system.announcing import Use
+from ..system.installed import installed_folders
 from .project_paths import ProjectPaths, TooManyPaths
 
 
@@ -77,6 +78,8 @@ class ReadTracker:
         self._supervisors_end, self._trials_end = socket.socketpair()
         self._unrecorded: Counter[int] = Counter()  # By thread: how deep it is in `unrecorded`.
         self._trial_pid = 0
+        installed = installed_folders(request.work_dir, request.project_root)
+        self._installed = tuple(map(os.fsencode, installed))
         self._add_what_is_loaded()
 
     def _add_what_is_loaded(self) -> None:
@@ -150,6 +153,10 @@ class ReadTracker:
             self._paths.forget_links()
         for use, position, folder_position in _PATHS[name]:
             path = memory.path_at(thread, arguments[position])
+            if path.startswith(self._installed) and (
+                b"/.." not in path or os.path.normpath(path).startswith(self._installed)
+            ):
+                continue
             if path.startswith(_ANNOUNCEMENT):
                 self._hear(thread, path[len(_ANNOUNCEMENT) :])
             elif path and thread not in self._unrecorded:
