@@ -14,6 +14,7 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import FileFinder, SourceFileLoader
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -28,6 +29,8 @@ _READ_SOURCE_AS_CODE = {
     *FRAMEWORKS,
     *("tfjobs_worker", "traceback", "warnings", "_py_warnings", "logging", "absl", "tracemalloc"),
 }
+# The worker's copy is in the results, which may be in the project's folder.
+_WORKER_ROOT = os.path.join(Path(__file__).parents[2], "")
 _READ_SOURCE_FOR_OTHERS = ("linecache", "inspect")
 
 
@@ -36,7 +39,9 @@ def install(request: Request) -> None:
     tops = tuple(os.path.join(top, "") for top in (request.work_dir, request.project_root) if top)
 
     def is_the_projects(path: object) -> bool:
-        return isinstance(path, str) and f"{path}/".startswith(tops) and "-packages" not in path
+        if not isinstance(path, str) or "-packages" in path:
+            return False
+        return f"{path}/".startswith(tops) and not f"{path}/".startswith(_WORKER_ROOT)
 
     announce_once = functools.cache(announce)
 
@@ -84,7 +89,12 @@ def install(request: Request) -> None:
 
 def _spare_imports_the_pauses(installed: tuple[str, ...]) -> None:
     """Most of a trial's calls on paths are the `stat` calls of importing installed packages."""
-    stat = os.stat
+    stat, checkcache = os.stat, linecache.checkcache
+
+    def check_unless_installed(filename: Any = None) -> None:
+        """TensorFlow takes a stack trace for each gradient that it registers."""
+        if not (isinstance(filename, str) and filename.startswith(installed)):
+            checkcache(filename)
 
     def path_stat(path: Any) -> os.stat_result:
         is_installed = isinstance(path, str) and f"{path}/".startswith(installed)
@@ -92,6 +102,7 @@ def _spare_imports_the_pauses(installed: tuple[str, ...]) -> None:
 
     if sys.platform == "linux":
         vars(importlib)["_bootstrap_external"]._path_stat = path_stat
+        linecache.checkcache = check_unless_installed
 
 
 def _reader(frame: FrameType | None) -> str:
