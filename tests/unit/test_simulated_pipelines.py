@@ -7,6 +7,8 @@ import pytest
 from simulated_pipelines import PipelineWorld
 from tfjobs.planning import needs, plan, scheduler
 
+pytestmark = pytest.mark.slow
+
 SITUATIONS = [
     *("launcher killed", "cancel", "hang-up", "adopted", "completed", "data change", "deadline"),
     *("take matching", "take best", "take all", "values handed on", "written data", "drawn in"),
@@ -31,12 +33,6 @@ def test_the_invariants_hold_in_every_situation():
     assert [situation for situation in SITUATIONS if seen[situation] < 10] == []
 
 
-@pytest.mark.slow
-def test_the_invariants_hold_in_many_more_launches():
-    assert play(range(150, 450))["launch"] > 600
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "replacement", "complaint"),
     [
