@@ -67,7 +67,8 @@ def test_memory_is_held_named_raised_and_recycled_and_files_are_the_users(projec
     assert {path.lstat().st_uid for path in project.results.rglob("*")} == {project.engine.uid}
 
 
-def test_trials_of_a_killed_launcher_are_adopted(project):
+def test_trials_of_a_killed_launcher_are_adopted_and_their_reads_were_tracked(project):
+    project.write("unread.py", "")
     project.gated(2, resources={"cpus": 0.5})
     launcher = project.start("--parallel", "2")
     wait_until(lambda: len(project.starts()) == 2)
@@ -81,6 +82,8 @@ def test_trials_of_a_killed_launcher_are_adopted(project):
 
     assert "1 still running" in launcher.communicate()[0]
     assert (launcher.returncode, project.starts()) == (0, {0: 1, 1: 1})
+    project.write("unread.py", "edited = True")
+    assert project.plan() == ["done", "done"]
 
 
 def test_doctor_finds_the_socket_and_says_what_the_engine_holds(project):
