@@ -45,6 +45,8 @@ class StopReason(TextEnum):
     """The host made the attempt's `stop` file, or the launch's deadline came."""
     TERMINATED = "terminated"
     """Something other than tfjobs sent SIGTERM."""
+    DISTURBED = "disturbed"
+    """A signal may have made one of its calls fail, because tracking its reads had paused it."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from ..protocol import AttemptFiles, Reads, Request, write_record
 from ..system import announcing, processes, seccomp
 from ..system.announcing import Use
 from ..system.installed import installed_folders
+from .interruptions import Interruptions
 from .project_paths import ProjectPaths, TooManyPaths
 
 
@@ -78,6 +79,7 @@ class ReadTracker:
         self._supervisors_end, self._trials_end = socket.socketpair()
         self._unrecorded: Counter[int] = Counter()  # By thread: how deep it is in `unrecorded`.
         self._trial_pid = 0
+        self.has_disturbed = False  # Whether it killed the trial, which it may have misled.
         installed = installed_folders(request.work_dir, request.project_root)
         self._installed = tuple(map(os.fsencode, installed))
         self._add_what_is_loaded()
@@ -134,10 +136,16 @@ class ReadTracker:
             processes.signal_descendants(signal.SIGKILL)  # Its next call on a path would hang.
 
     def _take_all(self, calls: Iterable[seccomp.Call]) -> None:
-        memory = seccomp.PathReader()
+        memory, interruptions = seccomp.PathReader(), Interruptions()
         for call in calls:
             try:
-                if not self._unknown_because:
+                if self.has_disturbed or interruptions.may_have_failed_before(call):
+                    # Nothing that follows from the failed call may reach a file or a checkpoint.
+                    self.has_disturbed = True
+                    processes.signal_descendants(signal.SIGKILL)
+                elif call.name == seccomp.SET_HANDLER:
+                    interruptions.note_handler(call)
+                elif not self._unknown_because:
                     self._take(call, memory)
             except TooManyPaths:
                 self._unknown_because = "it used too many paths to record"
@@ -145,7 +153,7 @@ class ReadTracker:
                 self._unknown_because = f"its reads could not be tracked ({error})"
 
     def _take(self, call: seccomp.Call, memory: seccomp.PathReader) -> None:
-        thread, name, arguments = call
+        thread, name, arguments, _ = call
         if name not in _PATHS:
             self._unknown_because = f"it used {name}, which hides what it reads"
             return

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..diagnosis.witness import Witness
@@ -90,6 +91,8 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
     pump.start()
     lookout = Lookout(files, request, gauges, witness, pid)
     process_exit = _Watch(files, request, gauges, lookout, pid).until_the_trial_ends()
+    if reads.has_disturbed and not process_exit.stopped_for:
+        process_exit = replace(process_exit, stopped_for=StopReason.DISTURBED)
     processes.kill_descendants()
     pump.join(timeout=2)
     figures.publish(Path(request.work_dir))

@@ -1,7 +1,8 @@
 """Being told of each system call that names a path, by a seccomp filter with a listener.
 
 The filter holds for a process and all its descendants, whatever they are written in, and needs no
-privilege. The kernel pauses each such call until the listener lets it go on, unchanged.
+privilege. The kernel pauses each such call until the listener lets it go on, unchanged. A signal
+can end the pause early, so the filter also reports the calls that set a handler for one.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import fcntl
 import os
 import re
 import select
+import signal
 import struct
 import sys
 from collections.abc import Iterator, Mapping
@@ -21,6 +23,9 @@ from typing import NamedTuple
 # A `stat` is let through at once if it gives this as its folder, which an absolute path ignores.
 UNWATCHED = 0x7FF0B5ED
 FOREIGN = "a program for another kind of processor"  # This stands for the name of any of its calls.
+SET_HANDLER = "rt_sigaction"
+# Unlike SIGINT or SIGTERM, these come in the ordinary course of a program.
+_RECURRING_SIGNALS = ("SIGALRM", "SIGVTALRM", "SIGPROF", "SIGCHLD", "SIGIO", "SIGUSR1", "SIGUSR2")
 
 _NUMBERS = {  # Each call's number on x86-64 and on 64-bit Arm, which lacks the older calls.
     "open": (2, None),
@@ -83,6 +88,7 @@ _NUMBERS = {  # Each call's number on x86-64 and on 64-bit Arm, which lacks the 
     "pivot_root": (155, 41),
     "io_uring_setup": (425, 425),
     "open_by_handle_at": (304, 265),
+    SET_HANDLER: (13, 134),
 }
 
 
@@ -100,6 +106,7 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _SPEC_ALLOW, _NEW_LISTENER = 4, 8  # Without the first, some kernels slow a filtered process down.
+_WAIT_KILLABLE = 32  # From Linux 5.19, only a kill ends a pause that the listener has heard of.
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _SYNC_WAKE_UP = _CONTINUE = 1
 _NOTIFICATION, _RESPONSE = struct.Struct("QI4xII8x6Q"), struct.Struct("QqiI")
@@ -110,11 +117,15 @@ class Call(NamedTuple):
     thread: int
     name: str
     arguments: list[int]
+    follows_an_abandoned_one: bool  # Whether a signal has ended a pause since the call before.
+
+
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def _machine() -> _Machine:
-    system = os.uname()
-    release = tuple(map(int, re.findall(r"\d+", system.release)[:2]))
+    system, release = os.uname(), _release()
     is_supported = sys.platform == "linux" and release >= _OLDEST_LINUX and sys.maxsize > 2**32
     if not is_supported or system.machine not in _MACHINES:
         raise OSError(errno.ENOSYS, "that takes Linux 5.5 or later, on x86-64 or 64-bit Arm")
@@ -128,22 +139,30 @@ def _names(machine: _Machine) -> dict[int, str]:
 
 def _program(machine: _Machine, names: Mapping[int, str]) -> bytes:
     """Returns the filter in classic BPF. A jump names its target, or is None for the next step."""
-    [fstatat] = (number for number, name in names.items() if name == "newfstatat")
+    numbers = {name: number for number, name in names.items()}
+    fstatat, set_handler = numbers.pop("newfstatat"), numbers.pop(SET_HANDLER)
+    handler_steps: list[tuple[int, int, str | None, str | None]] = [
+        (_LOAD, 16, None, None),  # Its signal.
+        *((_IF_EQUAL, signal.Signals[name], "notify", None) for name in _RECURRING_SIGNALS),
+    ]
     steps: list[tuple[int, int, str | None, str | None]] = [
         (_LOAD, 4, None, None),  # The architecture.
         (_IF_EQUAL, machine.audit_arch, None, "notify"),
         (_LOAD, 0, None, None),  # The call's number.
         (_IF_AT_LEAST, _X32, "notify", None),
-        *((_IF_EQUAL, number, "notify", None) for number in names if number != fstatat),
+        *((_IF_EQUAL, number, "notify", None) for number in numbers.values()),
+        (_IF_EQUAL, set_handler, "handler", None),
         (_IF_EQUAL, fstatat, None, "allow"),
         (_LOAD, 16, None, None),  # Its folder.
         (_IF_EQUAL, UNWATCHED, "allow", None),
         (_LOAD, 40, None, None),  # Its flags. Some releases of glibc make `fstat` this call.
         (_IF_EQUAL, _AT_EMPTY_PATH, "allow", "notify"),
+        *handler_steps,
         (_RETURN, _ALLOW, None, None),
         (_RETURN, _NOTIFY, None, None),
     ]
     places = {"allow": len(steps) - 2, "notify": len(steps) - 1}
+    places["handler"] = places["allow"] - len(handler_steps)
     return b"".join(
         struct.pack("HBBI", code, *(places[to] - at - 1 if to else 0 for to in jumps), operand)
         for at, (code, operand, *jumps) in enumerate(steps)
@@ -161,7 +180,8 @@ def install_filter() -> int:
     code = _program(machine, _names(machine))
     buffer = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
-    arguments = (machine.seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _SPEC_ALLOW)
+    flags = _NEW_LISTENER | _SPEC_ALLOW | (_WAIT_KILLABLE if _release() >= (5, 19) else 0)
+    arguments = (machine.seccomp, _SET_MODE_FILTER, flags)
     listener: int = libc.syscall(*map(ctypes.c_long, arguments), program)
     if listener < 0 and ctypes.get_errno() == errno.EACCES:  # Only root may do without this.
         libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
@@ -179,6 +199,7 @@ def calls(listener: int) -> Iterator[Call]:
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
     hang_up = select.poll()
     hang_up.register(listener, select.POLLHUP)
+    next_key, was_answered = None, True
     while True:
         try:
             notification = fcntl.ioctl(listener, _RECEIVE, blank)
@@ -188,7 +209,9 @@ def calls(listener: int) -> Iterator[Call]:
             continue
         key, thread, number, arch, *arguments = _NOTIFICATION.unpack(notification)
         name = names.get(number, FOREIGN) if arch == machine.audit_arch else FOREIGN
-        yield Call(thread, name, arguments)
+        # The kernel numbers the calls, so one that was given up before it got here leaves a gap.
+        yield Call(thread, name, arguments, not was_answered or next_key not in (None, key))
+        next_key, was_answered = (key + 1) % 2**64, True
         response = _RESPONSE.pack(key, 0, 0, _CONTINUE)
         while True:
             try:
@@ -196,7 +219,7 @@ def calls(listener: int) -> Iterator[Call]:
             except InterruptedError:
                 continue
             except FileNotFoundError:
-                pass
+                was_answered = False
             break
 
 

@@ -50,6 +50,7 @@ _BAD_ENDINGS: dict[ScriptEnding, Cause] = {
     ScriptEnding.REPLAY_MISMATCH: Cause.REPLAY_MISMATCH,
 }
 NO_SPACE = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+DISTURBED = "a signal interrupted a call that tracking had paused, so its reads are not tracked"
 
 
 class _Judgement(NamedTuple):
@@ -89,6 +90,8 @@ def outcome_of(request: Request, records: AttemptFiles, termination: Termination
         facts = facts.updated(Facts(is_inevitable=end.is_inevitable))
     if cause == Cause.TIMEOUT and not (process and process.stopped_for is StopReason.TIMEOUT):
         facts = facts.updated(Facts(cut_off=True))
+    if process and process.stopped_for is StopReason.DISTURBED:
+        facts = facts.updated(Facts(was_disturbed=True))
     if process:
         started_at, finished_at = process.started_at, process.finished_at
     else:
@@ -129,6 +132,8 @@ def _judge(
         return _failed(Cause.ERROR, "the process exited before the script finished, as by os._exit")
     if stopped_for is StopReason.TIMEOUT:
         return _failed(Cause.TIMEOUT)
+    if stopped_for is StopReason.DISTURBED:
+        return _failed(Cause.LOST, DISTURBED)
     if stopped_for is StopReason.OUT_OF_MEMORY or termination.out_of_memory:
         return _failed(Cause.OUT_OF_MEMORY)
     if stopped_for is StopReason.CANCELLED or (process is None and termination.stop_requested):

@@ -31,6 +31,7 @@ from ..source.handover import hand_over
 from ..source.routing import SEED
 from .baselines import Tracking
 from .batch import Batch
+from .judging import DISTURBED
 from .versions import Versions
 
 _EPOCHS_BETWEEN_RECYCLES = 5  # For the remedy "recycle", unless the job says when to recycle.
@@ -121,6 +122,7 @@ class Stager:
         outputs = tuple(on_host(root, path) for path in job.outputs)
         steps_done = sum(outcome.facts.steps for outcome in execution.outcomes)
         step_limit = None if job.name in self.batch.drawn_in else self._step_limit
+        was_disturbed = any(outcome.facts.was_disturbed for outcome in execution.outcomes)
         request = Request(
             trial_id=trial.id,
             identity=trial.identity,
@@ -153,7 +155,7 @@ class Stager:
             forked=job.isolation == "fork",
             pruning=start.pruning,
             baseline_id=self._tracking.baseline_id(job.name),
-            reads_unknown_because=self._tracking.why_not(job.name),
+            reads_unknown_because=DISTURBED if was_disturbed else self._tracking.why_not(job.name),
             git_commit=self._versions.git.commit,
             git_dirty=self._versions.git.is_dirty,
             deadline_at=self._deadline.timestamp if self._deadline else None,

@@ -55,6 +55,8 @@ class Facts(BaseModel, frozen=True):
     """How memory grew and at which line, in words, if the attempt ran out of it."""
     cut_off: bool = False
     """Whether a cluster's time limit ended it, rather than the job's own `timeout`."""
+    was_disturbed: bool = False
+    """Whether it was ended because tracking its reads may have made one of its calls fail."""
     disk_full: bool = False
     """Whether it ended because the results folder's disk was full."""
     damaged: bool = False

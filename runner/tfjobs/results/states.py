@@ -70,4 +70,4 @@ class Cause(StrEnum):
     REPLAY_MISMATCH = "replay_mismatch"
     """After a restart the script did not repeat its earlier steps, so it could not be resumed."""
     LOST = "lost"
-    """It vanished with its machine or engine, or its files are damaged."""
+    """It vanished with its machine or engine, tracking disturbed it, or its files are damaged."""
