@@ -53,6 +53,10 @@ def last_line(error: BaseException) -> str:
     frames = [
         (f.f_code.co_filename, number) for f, number in traceback.walk_tb(error.__traceback__)
     ]
+    if isinstance(error, SyntaxError) and error.filename:
+        # The user's own Python may be newer, and read the file without fault.
+        line += " in Python {}.{}".format(*sys.version_info)
+        frames.append((error.filename, error.lineno or 1))
     cell = next(filter(None, (_cell_of(*frame) for frame in reversed(frames))), None)
     return f"{line} ({cell})" if cell else line
 

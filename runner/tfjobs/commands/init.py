@@ -20,6 +20,7 @@ from ..source.flags import UNKNOWN, click_commands
 from ..source.layout import Layout, read_layout
 from ..source.notebooks import read_notebook
 from ..source.packages import Packages, packages_for
+from ..source.parsing import IF_THE_SYNTAX_IS_NEWER
 from ..source.program import Program
 from ..source.search_path import widened
 from ..source.survey import Offer, survey
@@ -116,7 +117,7 @@ def write_manifest(folder: Path, script: Path) -> tuple[list[Offer], list[str]]:
     """Writes manifest.json. Returns the values that it could set, and notes on its packages."""
     found = _read(folder, script)
     if problem := found.program.unparsed.get(script_of(found.entry)):
-        raise UsageError(f"{problem}. Fix that, then run init again.")
+        raise UsageError(f"{problem}. Fix that, then run init again.{IF_THE_SYNTAX_IS_NEWER}")
     _refuse_to_overwrite(folder / "manifest.json")
     job = Job.model_construct(name="init", run=found.entry)
     offers = survey(found.sources, found.program, job, found.layout)

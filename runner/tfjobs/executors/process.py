@@ -17,8 +17,16 @@ import psutil
 from tfjobs_worker.protocol import AttemptFiles
 
 from ..manifest import Job
+from ..manifest.releases import RELEASES
 from ..planning.capacity import Capabilities, Capacity
-from ..software.environments import cuda_library_folders, installed_tensorflow, python_for
+from ..software.environments import (
+    cuda_library_folders,
+    how_to_get_a_python,
+    installed_tensorflow,
+    python_for,
+    python_version_for,
+)
+from ..software.wheels import Machine, wheel_problem
 from . import machine
 from .base import Finding, Level, Refusal, Runtime, Say, Termination
 from .docker.settings import client_variables
@@ -120,12 +128,7 @@ class ProcessExecutor(ForegroundExecutor):
             text += "; to use Podman, run `systemctl --user enable --now podman.socket`"
         yield Finding("executor", Level.NOTE, text)
         yield machine.examine_capacity(self.capacity())
-        if version := installed_tensorflow():
-            yield Finding("tensorflow", Level.OK, f"{version} is installed here")
-        else:
-            yield Finding(
-                "tensorflow", Level.NOTE, "not installed here; the first launch makes a venv"
-            )
+        yield examine_tensorflow()
         if library := allocator_library("tcmalloc"):
             yield Finding("tcmalloc", Level.OK, library)
         else:
@@ -136,6 +139,19 @@ class ProcessExecutor(ForegroundExecutor):
 
     def cron_variables(self) -> dict[str, str]:
         return client_variables()  # The command of --on-finish may use Docker.
+
+
+def examine_tensorflow() -> Finding:
+    """Says where local trials will get the default TensorFlow, or what stands in the way."""
+    if version := installed_tensorflow():
+        return Finding("tensorflow", Level.OK, f"{version} is installed here")
+    if problem := wheel_problem(RELEASES[0], Machine.this(), gpu=False):
+        text = problem
+    elif python := python_version_for(RELEASES[0]):
+        text = f"not installed here; the first launch makes a venv with Python {python}"
+    else:
+        text = f"{how_to_get_a_python(RELEASES[0])}; otherwise a launch tries to download one"
+    return Finding("tensorflow", Level.NOTE, text)
 
 
 class ProcessRunner(Runner):

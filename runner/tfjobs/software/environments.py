@@ -23,6 +23,8 @@ from .recipe import Recipe
 from .wheels import Machine, pythons_for, requirement_for, wheel_problem
 
 Versions = Callable[[str], str | None]  # Returns a package's version, if it is installed.
+_THIS = "{}.{}".format(*sys.version_info)
+_OF_THE_IMAGES = "3.12"  # As in the Dockerfile.
 _PRINT_SITE_PACKAGES = "import sysconfig; print(sysconfig.get_path('platlib'))"
 _LIST_PACKAGES = """
 import importlib.metadata as m, json
@@ -113,19 +115,44 @@ def cuda_library_folders(python: Path) -> list[Path]:
     return sorted(Path(listed.rstrip("\n")).glob("nvidia/*/lib"))
 
 
+def _is_installed(python_version: str) -> bool:
+    return _uv("python", "find", "--no-project", "--system", python_version) is None
+
+
+def python_version_for(tensorflow: str) -> str | None:
+    """Returns the Python that a venv for this TensorFlow gets, or None if none is installed.
+
+    It is this one if possible. Next comes that of the images, so that a script finds the same
+    syntax and standard library as in a container, and then the newest.
+    """
+    if _THIS in (pythons := pythons_for(tensorflow)):
+        return _THIS
+    return next(filter(_is_installed, _best_first(pythons)), None)
+
+
+def _best_first(pythons: tuple[str, ...]) -> list[str]:
+    return sorted(pythons, key=lambda python: python == _OF_THE_IMAGES)[::-1]
+
+
+def how_to_get_a_python(tensorflow: str) -> str:
+    pythons = pythons_for(tensorflow)
+    best = _best_first(pythons)[0]
+    return (
+        f"TensorFlow {tensorflow} needs Python {' or '.join(pythons)}, this is {_THIS}, and none "
+        f"is on PATH. Install one, as with `conda create -n python{best} python={best}` or your "
+        "system's packages, and add its folder to the end of PATH for one launch"
+    )
+
+
 def _create(venv: Path, tensorflow: str) -> None:
-    """Uses this Python if TensorFlow supports it. Otherwise uv finds another, or downloads one."""
-    pythons, this = pythons_for(tensorflow), "{}.{}".format(*sys.version_info)
-    wanted = sys.executable if this in pythons else f">={pythons[0]},<={pythons[-1]}.99"
-    if failure := _uv("venv", "--no-project", "--python", wanted, venv):
-        if this in pythons:
+    """Uses an installed Python that TensorFlow supports. Failing that, uv downloads one."""
+    installed = python_version_for(tensorflow)
+    wanted = installed or _best_first(pythons_for(tensorflow))[0]
+    python = sys.executable if wanted == _THIS else wanted
+    if failure := _uv("venv", "--no-project", "--python", python, venv):
+        if installed:
             raise MachineError(f"{venv} could not be created:\n{failure}")
-        raise MachineError(
-            f"TensorFlow {tensorflow} needs Python {' or '.join(pythons)}, and this is {this}. "
-            f"None is on PATH, and none could be downloaded:\n{failure}\n"
-            f"Install one, as with `conda create -n python{pythons[-1]} python={pythons[-1]}` or "
-            "your system's packages, and add its folder to the end of PATH for one launch."
-        )
+        raise MachineError(f"{how_to_get_a_python(tensorflow)}. A download failed:\n{failure}")
 
 
 def _install(venv: Path, recipe: Recipe, gpu: bool) -> None:

@@ -8,7 +8,6 @@ import ast
 import configparser
 import importlib.metadata
 import re
-import sys
 import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -26,6 +25,7 @@ from ..manifest.requirements import parse_requirement
 from ..manifest.text import decode
 from .flags import literal
 from .old_keras import keras_2_use
+from .parsing import STANDARD_LIBRARY, parse
 from .program import Program
 from .usage import last_name
 
@@ -102,7 +102,7 @@ def packages_for(
     `folders` may hold requirements files, `local` are the names of the project's own modules, and
     `installs` are a notebook's `pip install`s.
     """
-    found = Packages()
+    found = Packages(notes=program.notes)
     lines = [*installs, *(line for folder in folders for line in _declared_lines(folder))]
     declared: dict[str, Requirement] = {}
     for requirement in filter(None, map(parse_requirement, lines)):
@@ -128,7 +128,7 @@ def packages_for(
     for _, node in program.nodes():
         names.update(_NEEDED_BY.get(last_name(node), ()))
     if len(declared) <= _LONGEST_LIST_BY_HAND and not has_other_index:
-        not_packages = set(map(canonicalize_name, (*local, *sys.stdlib_module_names)))
+        not_packages = set(map(canonicalize_name, (*local, *STANDARD_LIBRARY)))
         not_packages |= {canonicalize_name(m) for m, known in _WELL_KNOWN.items() if known != m}
         others = declared.keys() - not_packages
         names |= {name for name in others if not _NOT_FOR_TRAINING.fullmatch(name)}
@@ -232,7 +232,7 @@ def _of_setup_cfg(path: Path) -> Iterator[str]:
 
 
 def _of_setup_py(path: Path) -> Iterator[str]:
-    for node in ast.walk(ast.parse(path.read_bytes())):
+    for node in ast.walk(parse(path.read_bytes())):
         if isinstance(node, ast.keyword) and node.arg == "install_requires":
             yield from literal(node.value)
 

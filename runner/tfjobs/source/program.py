@@ -4,8 +4,6 @@ import ast
 import functools
 import importlib.util
 import posixpath
-import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeGuard
@@ -13,6 +11,7 @@ from typing import TypeGuard
 from tfjobs_worker.protocol.cells import place_of
 
 from .layout import Layout
+from .parsing import IF_THE_SYNTAX_IS_NEWER, STANDARD_LIBRARY, THIS_PYTHON, parse
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +70,11 @@ class Program:
         for path in queue:
             try:
                 text = importlib.util.decode_source(sources[path])
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # such as for "\d" in a string
-                    module = Module(path, text, ast.parse(text), as_main and path == entry)
+                module = Module(path, text, parse(text), as_main and path == entry)
             except (SyntaxError, ValueError, RecursionError) as error:
                 line = getattr(error, "lineno", None) or 1
-                program.unparsed[path] = f"{path}:{line}: {getattr(error, 'msg', error)}"
+                why = getattr(error, "msg", error)
+                program.unparsed[path] = f"{path}:{line}: {THIS_PYTHON} cannot read this: {why}"
                 continue
             program.modules.append(module)
             for stems, top_name in _imports(module):
@@ -88,7 +86,13 @@ class Program:
 
     @property
     def third_party(self) -> set[str]:
-        return self.imports - sys.stdlib_module_names
+        return self.imports - STANDARD_LIBRARY
+
+    @property
+    def notes(self) -> list[str]:
+        """Names the files that could not be parsed. A trial's Python may be able to run them."""
+        effect = "No constant in that file can be set, nor a seed that it fixes."
+        return [f"{why}. {effect}{IF_THE_SYNTAX_IS_NEWER}" for why in self.unparsed.values()]
 
     def nodes(self) -> Iterator[tuple[Module, ast.AST]]:
         return ((module, node) for module in self.modules for node in module.nodes)

@@ -3,8 +3,9 @@
 import ast
 import hashlib
 import re
-import warnings
 from collections.abc import Iterable, Mapping
+
+from .parsing import parse
 
 _LINE_NUMBERS = {"f_lineno", "co_firstlineno"}
 _LISTINGS = {"listdir", "scandir", "walk", "glob", "iglob", "rglob", "iterdir"}
@@ -16,9 +17,7 @@ _SUDO = re.compile(r"(^|[\s;&|/])sudo(\s|$)")  # Tracking bars a process from ga
 
 def _parsed(source: bytes) -> ast.Module | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Such as for "\d" in a string.
-            return ast.parse(source)
+        return parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
 

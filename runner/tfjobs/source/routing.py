@@ -82,9 +82,6 @@ def route_job(sources: Mapping[str, bytes], job: Job, layout: Layout | None = No
         program = Program.read(sources, entry, layout, as_main=not job.function)
     routes = Router(sources, program, job, layout).route_all()
     routes.warnings[:0] = _live_imports(program.imports, layout)
-    if entry in program.unparsed:
-        # The trial's Python may be newer than this one. If not, the worker will show the error.
-        routes.warnings.append(f"{program.unparsed[entry]}; its constants cannot be set")
     if job.isolation == "fork":
         routes.entry_problem = routes.entry_problem or _setting_too_late_for_fork(program, job)
     return routes
@@ -108,7 +105,7 @@ class Router:
         self._context = Context(job, sources, usage)
         self._is_readable = bool(program.modules)
         imports = [module.path for module in usage.program.modules]
-        self._routes = Routes(args=list(job.args), imports=imports)
+        self._routes = Routes(args=list(job.args), imports=imports, warnings=usage.program.notes)
         self.flags, self.settings = find_flags(program), Settings(self._context)
 
     def route_all(self) -> Routes:

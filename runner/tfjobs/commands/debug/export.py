@@ -1,11 +1,10 @@
 """Writing a trial out as a folder that plain `python` runs."""
 
 import ast
-import io
+import importlib.util
 import os
 import shlex
 import shutil
-import tokenize
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from ...results.rows import Row
 from ...software.recipe import Recipe
 from ...source import rewrite, workdir
 from ...source.handover import hand_over
+from ...source.parsing import readable_start
 from ...source.routing import SEED
 from ..output import say
 from .foreground import without_a_launch
@@ -138,17 +138,18 @@ def _as_lines(content: dict[str, object] | dict[str, str]) -> str:
 def with_import(script: bytes, module: str) -> bytes:
     """Returns the script with that import first. Lines keep their numbers where they can."""
     try:
-        tree = ast.parse(script)
-    except (SyntaxError, ValueError):  # It may be for a later Python than this one.
-        return script.replace(b"\n", f"\nimport {module}\n".encode(), 1)
-    encoding = tokenize.detect_encoding(io.BytesIO(script).readline)[0]
-    text = io.TextIOWrapper(io.BytesIO(script), encoding).read()
+        text = importlib.util.decode_source(script)
+    except (SyntaxError, ValueError):  # No Python can run it.
+        return script
+    tree, lines_read = readable_start(text)  # It may be for a later Python than this one.
     body = tree.body
     futures = [s for s in body if isinstance(s, ast.ImportFrom) and s.module == "__future__"]
     if before := futures or body[: ast.get_docstring(tree) is not None]:
         edit = rewrite.append(before[-1], f"import {module}")
     elif not body:
-        return script
+        if lines_read > text.count("\n"):
+            return script
+        edit = rewrite.Edit((lines_read + 1, 0), (lines_read + 1, 0), f"import {module}\n")
     elif not hasattr(body[0], "body") and not isinstance(body[0], ast.Match):
         edit = rewrite.Edit((body[0].lineno, 0), (body[0].lineno, 0), f"import {module}; ")
     else:

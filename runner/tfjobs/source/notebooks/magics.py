@@ -5,8 +5,8 @@ import shlex
 from dataclasses import dataclass, field
 
 from ...core.errors import UsageError
+from ..parsing import parse
 from .installs import Install, without_installs
-from .syntax import parse
 
 NOTHING = "None"
 # These change what a person sees, and nothing that the code computes.

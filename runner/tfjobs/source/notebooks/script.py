@@ -4,7 +4,6 @@ import ast
 import os
 import posixpath
 import re
-import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,10 +14,11 @@ from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, SCRIPT_HEADER, cell_ma
 from ...core.digest import digest
 from ...core.errors import UsageError
 from ...manifest import Software
+from ..parsing import IF_THE_SYNTAX_IS_NEWER, THIS_PYTHON, parse
 from .cells import Cell, code_cells
 from .installs import Install
 from .magics import NOTHING, Magics, UnknownMagic, as_magic
-from .syntax import Edit, edited, parse, plain_python
+from .syntax import Edit, edited, plain_python
 
 _FROM_COLAB = re.compile(r"from +google\.colab\b[\w.]*")
 _STAND_IN = "tfjobs_worker.entries.colab"
@@ -88,10 +88,10 @@ class _Writer:
                 warnings.simplefilter("ignore")
                 compile(source, cell.notebook, "exec", dont_inherit=True)  # Such as for `await`.
         except (SyntaxError, ValueError, RecursionError) as error:
-            python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+            place = cell.place(getattr(error, "lineno", None) or 1)
             raise UsageError(
-                f"{cell.place(getattr(error, 'lineno', None) or 1)}: {python} cannot run this: "
-                f"{getattr(error, 'msg', error)}. Mend the cell, or tag it `skip-execution`."
+                f"{place}: {THIS_PYTHON} cannot run this: {getattr(error, 'msg', error)}. "
+                f"Mend the cell, or tag it `skip-execution`.{IF_THE_SYNTAX_IS_NEWER}"
             ) from None
         self.variables.update(_names_defined(tree))
         is_parameters = "parameters" in cell.tags

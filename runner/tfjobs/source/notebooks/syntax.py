@@ -3,9 +3,10 @@
 import ast
 import re
 import textwrap
-import warnings
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
+
+from ..parsing import parse
 
 # These only measure or silence the code within them, so that code takes their place.
 _WRAPPERS = ("time", "timeit", "prun", "capture")
@@ -19,12 +20,6 @@ _WITHOUT_PERCENT = re.compile(
 class Edit(NamedTuple):
     node: ast.expr | ast.stmt
     text: str
-
-
-def parse(source: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The trial shows them.
-        return ast.parse(source)
 
 
 def plain_python(source: str, variables: Collection[str]) -> str:

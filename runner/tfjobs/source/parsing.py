@@ -1,0 +1,35 @@
+"""Reading code that is written for the trial's Python, which may be older or newer than this."""
+
+import ast
+import sys
+import warnings
+
+_REMOVED_SINCE_3_11 = """
+    aifc asynchat asyncore audioop cgi cgitb chunk crypt distutils imghdr imp lib2to3 mailcap msilib
+    nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib
+"""
+_ADDED_IN_3_14 = {"annotationlib", "compression"}
+# The modules of the Pythons that TensorFlow runs on, whichever Python this is.
+STANDARD_LIBRARY = (sys.stdlib_module_names | set(_REMOVED_SINCE_3_11.split())) - _ADDED_IN_3_14
+
+THIS_PYTHON = "Python {}.{}".format(*sys.version_info)
+# A sentence to add to a syntax error. It is empty if no trial has a newer Python than this one.
+IF_THE_SYNTAX_IS_NEWER = (
+    " If that is newer syntax, install tfjobs on Python 3.13." if sys.version_info < (3, 13) else ""
+)
+
+
+def parse(source: str | bytes) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Such as for "\d" in a string. The trial shows them.
+        return ast.parse(source)
+
+
+def readable_start(text: str) -> tuple[ast.Module, int]:
+    """Returns the tree of as many of the first lines as can be parsed, and their number."""
+    lines = text.split("\n")
+    while True:
+        try:
+            return parse("\n".join(lines)), len(lines)
+        except (SyntaxError, ValueError) as error:
+            del lines[min(getattr(error, "lineno", None) or 1, len(lines)) - 1 :]
