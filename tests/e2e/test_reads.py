@@ -226,8 +226,8 @@ def test_a_trial_runs_where_the_kernel_refuses_a_filter(project):
     """A process can have one listener, so a launch within a trial is refused a second."""
     inner = project.root / "inner"
     Project(inner).job("open('train.py').read()")
-    launch = [*project.command, "launch", "--executor=process", str(inner / "manifest.json")]
-    project.job(f"import subprocess\nsubprocess.run({launch!r}, check=True)")
+    command = [*project.command, "launch", "--executor=process", str(inner / "manifest.json")]
+    project.job(f"import subprocess\nsubprocess.run({command!r}, check=True)")
     launch(project)
     [reason] = reruns_after(Project(inner), "a.png", "").values()
     assert "its reads could not be tracked (seccomp: Device or resource busy)" in reason

@@ -34,6 +34,11 @@ def test_values_that_only_look_alike_are_kept_apart_and_none_is_dropped():
     assert [c.per for c in found if c.best_row is None] == [{"size": 2}]
 
 
+def test_trials_with_neither_the_parameter_nor_a_score_are_in_no_contest():
+    found = contests(ranked(({"size": 1}, 1), ({}, "failed")), ["size"])
+    assert [contest.per for contest in found] == [{"size": 1}]
+
+
 def test_per_job_and_a_misspelt_name():
     rows = trials({"rate": 1}, 1)
     rows += [replace(row, trial=replace(row.trial, job="other")) for row in trials({"rate": 2}, 2)]

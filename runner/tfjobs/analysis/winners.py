@@ -45,6 +45,8 @@ def contests(comparison: Comparison, per: Sequence[str]) -> list[Contest]:
         shared[canonical(its)] = its
         groups[canonical(its)].append(setting)
     found = [Contest(shared[key], replace(comparison, settings=its)) for key, its in groups.items()]
+    if len(found) > 1:  # A job that only prepares data, say, has no part in any contest.
+        found = [contest for contest in found if contest.per or contest.winner.scores]
     return sorted(found, key=lambda contest: [_order(contest.per, name) for name in names])
 
 
