@@ -10,6 +10,8 @@ import tfjobs
 from support import ROOT, Project
 from tfjobs.analysis.retention import idle_launches
 from tfjobs.commands import clean, launch
+from tfjobs.executors.base import Leftover
+from tfjobs.executors.process import ProcessExecutor
 from tfjobs.results.summary import CheckResult, LaunchSummary
 
 PREPARE = "import shutil\nshutil.copy('raw/score', 'score')"
@@ -96,6 +98,16 @@ def test_an_unfinished_trial_keeps_its_checkpoints(project):
     tfjobs.launch(project.root / "manifest.json", executor="process", quiet=True)
     assert "checkpoints" in project.run("clean").stdout
     assert "Nothing to remove" in project.run("clean", "--keep", "0").stdout
+
+
+def test_a_launch_frees_what_clean_does_outside_the_results(project, monkeypatch):
+    project.job("")
+    assert launch.run(project.root / "manifest.json", True, None, False, executor="process") == 0
+    kept = project.write("../elsewhere", "")
+    monkeypatch.setattr(ProcessExecutor, "leftovers", lambda _: [Leftover("it", 1, kept.unlink)])
+    options = {"out": None, "executor": "process", "clean": "7"}
+    assert launch.run(project.root / "manifest.json", True, None, False, **options) == 0
+    assert not kept.exists()
 
 
 def test_an_earlier_releases_rows_survive_packing(tmp_path):

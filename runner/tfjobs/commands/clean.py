@@ -202,6 +202,10 @@ def before_a_launch(manifest: Manifest, out: Path | None, retention: Retention) 
                     results.stale.touch()
             for removal in removals:
                 removal.carry_out()
+            # These come last, so that a back end that fails cannot keep the disk from being freed.
+            for removal in leftover_removals(results):
+                removal.carry_out()
+                removals.append(removal)
             return sum(removal.size for removal in removals)
     except (BusyError, UsageError):
         pass  # The launch meets the same, or takes the folder over from another manifest.
