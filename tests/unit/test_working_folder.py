@@ -39,6 +39,27 @@ def begin(tmp_path):
     return begin
 
 
+def test_the_trials_own_links_still_lead_to_their_files(begin, tmp_path):
+    write(tmp_path / "raw", {"x": "data"})
+    work, record = begin(links={"inputs/prepare": tmp_path / "raw", "../raw": tmp_path / "raw"})
+    targets = {
+        "absolute": work / "inputs/prepare/x",
+        "lib/relative": "../../raw/x",
+        "chained": "absolute",
+        "folder": "inputs/prepare",
+        "copy": "a.txt",
+        "copies": "d",
+    }
+    for name, target in targets.items():
+        (work / name).symlink_to(target)
+    for _ in range(2):  # A launcher may die before it notes that this was done.
+        workdir.take_back(work, record, reuse=True)
+        names = ("absolute", "lib/relative", "chained", "folder/x", "copy", "copies/e")
+        assert [(work / name).read_text() for name in names] == ["data"] * 4 + ["a", "e"]
+        assert contents(work) == {"a.txt": "a", "d/e": "e"} and not (work / "inputs").exists()
+    assert contents(begin()[0]) == PROJECT
+
+
 def test_an_untouched_file_is_reused_and_the_trials_own_stay(begin, tmp_path):
     links = {"../shared/x": tmp_path / "snapshot", "lib/data": tmp_path / "snapshot"}
     work, record = begin({"train.py": b"LR = 2"}, links)
