@@ -76,6 +76,9 @@ class PipelineWorld(World):
     def missing_data(self, job):
         return None
 
+    def why_unfit(self, writer, trials):
+        return None
+
     def best_of(self, job, trials, objective):
         succeeded = (t for t in trials if self._has_succeeded(self._current(t)))
         return max(succeeded, key=lambda trial: self._content(self._current(trial)))

@@ -17,8 +17,10 @@ from tfjobs.core.goals import Objective
 from tfjobs.launching.batch import read_batch, results_for
 from tfjobs.manifest import load_manifest
 from tfjobs.manifest.model import Check, Job
+from tfjobs.manifest.needs import Ranking
 from tfjobs.planning.matching import Matcher
 
+GRID = {"grid": {"x": [1, 2]}}
 SEARCH = {"space": {"x": [1, 2]}, "samples": 2, "metric": "loss"}
 
 
@@ -54,6 +56,11 @@ def needs(job="a", **keys):
         ({}, {"needs": "a"}, "expected a list"),
         ({}, {"depends_on": ["a"]}, "did you mean 'needs'"),
         ({}, needs(tak="best"), "did you mean 'take'"),
+        (GRID, GRID | needs(take="best"), r'vary x; give the need "per": \["x"\]'),
+        (GRID, GRID | needs(per=["x"]), 'add "take": "best"'),
+        (GRID, needs(take="best", per=["x"]), "x, which is not in the `grid` of b"),
+        ({}, GRID | needs(take="best", per=["x"]), "x, which is not in the `grid` of a"),
+        (GRID, {"params": {"x": 3}} | needs(take="best", per=["x"]), "no trial of a has x=3"),
         ({}, needs("b"), "circle: b needs b"),
         (needs("b"), needs("a"), "circle: . needs ., . needs ."),
         ({"data": ["out"]}, needs() | {"outputs": ["out"]}, "a has the `outputs` of b as `data`"),
@@ -135,12 +142,8 @@ def test_only_draws_in_what_is_needed_and_says_what_it_leaves_out(read):
 
 
 def test_plan_warns_where_a_trial_takes_less_than_its_values_suggest(read):
-    grid = {"grid": {"x": [1, 2]}}
-    batch = read(a=grid | {"repeats": 2}, b=grid | needs(), c=grid | needs(take="best"))
-    assert batch.warnings == [
-        "b: it takes only 1 of the 2 repeats of a",
-        "c: every trial takes the one best of a, whatever its own x",
-    ]
+    batch = read(a=GRID | {"repeats": 2}, b=GRID | needs(), c=GRID | needs(take="best", per=[]))
+    assert batch.warnings == ["b: it takes only 1 of the 2 repeats of a"]
 
 
 def job(**keys):
@@ -213,7 +216,7 @@ def test_the_best_is_held_against_the_last_best_that_passed_whichever_setting_th
 
 def test_the_winner_that_is_taken_is_the_one_that_is_checked():
     check = Check(metric="accuracy", on="best", min=5)
-    taken_by_loss = job(checks=[check], rankings=[None, Objective("loss", "min")])
+    taken_by_loss = job(checks=[check], rankings=[Ranking(), Ranking(Objective("loss", "min"))])
     results = run_checks([taken_by_loss], sweep((9,), (1,)), [])
     assert [(r.ranked_by, r.passed) for r in results] == [("accuracy", True), ("loss", False)]
 

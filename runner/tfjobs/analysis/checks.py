@@ -8,12 +8,14 @@ from functools import cached_property
 
 from ..core.averages import mean as mean_of
 from ..core.digest import canonical
-from ..core.goals import goal_of
+from ..core.goals import Objective, goal_of
 from ..manifest.model import Check, Job
+from ..manifest.needs import Ranking
 from ..results.rows import Row
 from ..results.scores import ScoreRule
 from ..results.states import TrialStatus
 from ..results.summary import CheckResult, LaunchSummary
+from ..results.trial import Values
 from .winner import NoWinner, choose_winner
 
 Key = tuple[str, str, str, str]  # These are the job, setting, metric and score rule.
@@ -49,8 +51,21 @@ def _mean(rows: Sequence[Row], metric: str) -> float | None:
 
 def _key(result: CheckResult) -> Key:
     """Returns what makes two results comparable. Tonight's best is held against the last best."""
-    subject = f"best by {result.ranked_by}" if result.on == "best" else canonical(result.values)
+    subject = canonical([result.ranked_by, result.per] if result.on == "best" else result.values)
     return result.job, subject, result.metric, result.score_rule
+
+
+def _contests(
+    job: Job, rows: Sequence[Row]
+) -> Iterator[tuple[Objective | None, Values, list[Row]]]:
+    """Yields each group of rows that should have a winner, with its ranking and shared values."""
+    for objective, names in job.rankings or [Ranking()]:
+        groups: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            groups[canonical(row.trial.values_named(names))].append(row)
+        for group in groups.values():
+            if any(row.status == TrialStatus.SUCCEEDED for row in group):
+                yield objective, group[0].trial.values_named(names), group
 
 
 class Checker:
@@ -83,23 +98,26 @@ class Checker:
     def of_the_best(self, job: Job, rows: Sequence[Row]) -> Iterator[CheckResult]:
         """Checks each winner that other jobs take, or else the usual one. The job has ended."""
         checks = [check for check in job.checks if check.on == "best"]
-        if not checks or not any(row.status == TrialStatus.SUCCEEDED for row in rows):
-            return
         checked = set()
-        for objective in job.rankings or [None]:
+        for objective, per, rivals in _contests(job, rows) if checks else ():
             try:
-                repeats, best, ranked_by = choose_winner(job, rows, objective)
+                repeats, best, ranked_by = choose_winner(job, rivals, objective)
             except NoWinner as why:
                 problem = f"cannot be checked on the best, since {why}"
                 for check in checks:
-                    yield CheckResult(job.name, {}, check.metric, None, False, problem, on="best")
+                    yield CheckResult(job.name, per, check.metric, None, False, problem, on="best")
                 continue
-            if (ranked_by, best.trial.id) not in checked:
-                checked.add((ranked_by, best.trial.id))
-                yield from (self._result(job, check, repeats, ranked_by) for check in checks)
+            if (winner := (ranked_by, best.trial.id, *per)) not in checked:
+                checked.add(winner)
+                yield from (self._result(job, check, repeats, ranked_by, per) for check in checks)
 
     def _result(
-        self, job: Job, check: Check, repeats: Sequence[Row], ranked_by: str | None = None
+        self,
+        job: Job,
+        check: Check,
+        repeats: Sequence[Row],
+        ranked_by: str | None = None,
+        per: Values | None = None,
     ) -> CheckResult:
         # A mean of folds is not measured against the last fold of an earlier launch.
         found = repeats[0].score.rule
@@ -107,7 +125,7 @@ class Checker:
         # Values that are handed on may differ each night, and the baseline has to outlast that.
         values, mean = repeats[0].trial.own_values, _mean(repeats, check.metric)
         result = CheckResult(
-            job.name, values, check.metric, mean, True, None, rule, check.on, ranked_by
+            job.name, values, check.metric, mean, True, None, rule, check.on, ranked_by, per or {}
         )
         problem = _problem(check, mean, self._last_passed.get(_key(result)))
         return replace(result, passed=not problem, problem=problem)

@@ -45,10 +45,14 @@ def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[str]:
 
 
 def _best_taken(job: Job, rows: Sequence[Row]) -> Iterator[str]:
-    trial = next((row.trial for row in rows if row.trial.inputs), None)
     for need in (need for need in job.needs if need.take == "best"):
-        for taken in (its for its in (trial.inputs if trial else ()) if its.place == need.place):
-            yield f"it takes {taken.trial_id}, the best of {need.job}."
+        # All trials that take the same share one tuple of inputs, which may be long.
+        given = {id(row.trial.inputs): row.trial.inputs for row in rows}.values()
+        taken = {its.trial_id: None for each in given for its in each if its.place == need.place}
+        if need.per and len(taken) > 1:
+            yield f"it takes the best of {need.job} for each {' and '.join(need.per)}."
+        else:
+            yield from (f"it takes {trial_id}, the best of {need.job}." for trial_id in taken)
 
 
 def _averaged_by_a_guess(job: Job, rows: Sequence[Row]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from ..executors.base import Executor
 from ..manifest import Job, Manifest
 from ..manifest.paths import on_host
 from ..manifest.pipeline import reachable
-from ..planning.matching import surprises, why_unmatched
+from ..planning.matching import surprises, why_no_best, why_unmatched
 from ..planning.packing import SMALLEST_GPU_CAP_MIB, gpu_memory_cap_mib
 from ..planning.plan import JobVersion
 from ..planning.trials import provenance_of
@@ -141,8 +141,13 @@ def take_snapshot(batch: Batch, results: ResultsFolder) -> Batch:
 def _check_matching(manifest: Manifest) -> None:
     jobs = {job.name: job for job in manifest.jobs}
     for job in manifest.jobs:
-        for need in (need for need in job.needs if need.take == "matching"):
-            if problem := why_unmatched(job, jobs[need.job]):
+        for need in (need for need in job.needs if need.take != "all"):
+            other, takes_best = jobs[need.job], need.take == "best"
+            if (
+                problem := why_no_best(job, need, other)
+                if takes_best
+                else why_unmatched(job, other)
+            ):
                 manifest.report(job, ("needs",), problem)
 
 

@@ -1,6 +1,8 @@
 """Reading from the results what `planning.needs` asks about the runs that other trials need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from ..analysis.checks import Checker
 from ..analysis.text import values_text
@@ -14,9 +16,18 @@ from ..planning.needs import Product
 from ..results import products
 from ..results.folder import ResultsFolder
 from ..results.records import Execution
-from ..results.rows import current_rows
+from ..results.rows import Row, current_rows
+from ..results.summary import CheckResult
 from ..results.trial import Trial
 from ..source.data import scan_data
+
+
+def _failure(results: Iterable[CheckResult]) -> str | None:
+    for result in results:
+        if not result.passed:
+            setting = f" for {values_text(result.values)}" if result.values else ""
+            return f"{result.metric}{setting} {result.problem}"
+    return None
 
 
 class StoredEvidence:
@@ -70,6 +81,20 @@ class StoredEvidence:
     def missing_data(self, job: Job) -> str | None:
         return next((path for path in job.data if not on_host(self._root, path).exists()), None)
 
+    def why_unfit(self, writer: str, trials: Sequence[Trial]) -> str | None:
+        rows = [
+            Row(replace(runs[-1].trial, score=trial.score), runs[-1])
+            for trial in trials
+            if (runs := [run for run in self._executions.get(trial.id, ()) if run.attempts])
+        ]
+        if unfinished := next((row for row in rows if not row.status.is_done), None):
+            return f"and the last run of {unfinished.trial.id} did not succeed"
+        job, checker = self._jobs[writer], self._checker
+        failure = _failure(
+            chain(checker.of_each_setting(job, rows), checker.of_the_best(job, rows))
+        )
+        return failure and f"whose check failed: {failure}"
+
     def best_of(
         self, job: Job, trials: Sequence[Trial], objective: Objective | None
     ) -> Trial | str:
@@ -82,11 +107,7 @@ class StoredEvidence:
     def failed_check(self, job: Job, trials: Sequence[Trial], *, on_best: bool) -> str | None:
         rows = current_rows(trials, self._executions)
         results = self._checker.of_the_best if on_best else self._checker.of_each_setting
-        for result in results(job, rows):
-            if not result.passed:
-                setting = f" for {values_text(result.values)}" if result.values else ""
-                return f"{result.metric}{setting} {result.problem}"
-        return None
+        return _failure(results(job, rows))
 
     def _execution(self, run: Run) -> Execution:
         return next(e for e in reversed(self._executions[run.trial.id]) if e.number == run.number)

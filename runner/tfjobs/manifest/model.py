@@ -17,13 +17,13 @@ from pydantic import (
 
 from tfjobs_worker.protocol.cells import script_of
 
-from ..core.goals import Objective, ScoreChoice, goal_of
+from ..core.goals import ScoreChoice, goal_of
 from ..core.units import GIB, MIB, parse_duration, parse_size
 from .data import DataAt, DataEntry
 from .fields import CHOICES, WHOLE, Finite, Strict, ValueName, matching, surroundings
 from .kubernetes import Kubernetes
 from .metrics import MetricSources
-from .needs import HandedValue, NeedEntry
+from .needs import HandedValue, NeedEntry, Ranking
 from .paths import check_config, check_output, check_run
 from .requirements import older_tensorflow_advice, read_requirements
 from .search import Search
@@ -258,8 +258,8 @@ class Job(JobKeys):
     handed: dict[str, HandedValue] = {}
     dependents: list[str] = []
     """The jobs that wait for it."""
-    rankings: list[Objective | None] = []
-    """What those that take its best trial rank by. None stands for the job's usual metric."""
+    rankings: list[Ranking] = []
+    """How those that take its best trial choose it."""
 
     @property
     def upstream(self) -> list[str]:

@@ -5,6 +5,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, WrapValidator, model_validator
 from pydantic_core.core_schema import ValidatorFunctionWrapHandler
 
+from tfjobs_worker.protocol import plain_name
+
 from ..core.goals import Goal, Objective
 from .fields import Strict
 
@@ -19,6 +21,13 @@ def _flag_or_names(given: object, validate: ValidatorFunctionWrapHandler) -> obj
     return validate(given)
 
 
+class Ranking(NamedTuple):
+    """How a job's best trials are chosen."""
+
+    objective: Objective | None = None  # None stands for the job's usual metric.
+    per: tuple[str, ...] = ()  # There is a winner for each combination of these values.
+
+
 class Need(Strict):
     job: str
     take: Literal["matching", "best", "all"] = "matching"
@@ -26,6 +35,8 @@ class Need(Strict):
     metric: Annotated[str, AfterValidator(lambda name: name.removeprefix("metric_"))] | None = None
     """What the best is judged by."""
     goal: Goal | None = None
+    per: list[str] | None = None
+    """The best is that of the trials which agree with this one in these values."""
     values: Annotated[bool | list[str], WrapValidator(_flag_or_names)] = False
     """Hands on the taken trial's values, or those listed, where this job has none of that name."""
 
@@ -35,13 +46,16 @@ class Need(Strict):
         return f"{INPUTS}/{self.job}"
 
     @property
-    def objective(self) -> Objective | None:
-        return Objective(self.metric, self.goal) if self.metric and self.goal else None
+    def ranking(self) -> Ranking:
+        objective = Objective(self.metric, self.goal) if self.metric and self.goal else None
+        return Ranking(objective, tuple(sorted(set(map(plain_name, self.per or ())))))
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         if self.take != "best" and (self.metric or self.goal):
             raise ValueError('`metric` and `goal` choose the best trial; add "take": "best"')
+        if self.take != "best" and self.per is not None:
+            raise ValueError('`per` gives a best trial for each value; add "take": "best"')
         if self.goal and not self.metric:
             raise ValueError("`goal` says which way a `metric` should go; name the metric")
         if self.take == "all" and self.values:

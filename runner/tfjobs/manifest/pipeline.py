@@ -90,7 +90,7 @@ class Linker:
             for name in job.upstream:
                 dependents[name].append(job.name)
             for need in (need for need in job.needs if need.take == "best"):
-                rankings[need.job].append(need.objective)
+                rankings[need.job].append(need.ranking)
         for name, its in dependents.items():
             self._update(name, dependents=its, rankings=list(dict.fromkeys(rankings[name])))
         return list(jobs.values())

@@ -77,14 +77,34 @@ def why_unmatched(job: Job, upstream: Job) -> str | None:
     return None
 
 
+def why_no_best(job: Job, need: Need, upstream: Job) -> str | None:
+    """Returns why it is not clear whose best each trial of the job takes, if that is so."""
+    ours, theirs = value_sets(job), value_sets(upstream)
+    if need.per is None:
+        varied = set(map(plain_name, _varying(theirs)))
+        if both := [name for name in _varying(ours) if plain_name(name) in varied]:
+            return (
+                f"both this job and {need.job} vary {', '.join(both)}; give the need "
+                f'"per": {canonical(both)} for a best of each, or "per": [] for one best of all'
+            )
+        return None
+    for its, settings in ((job, ours), (upstream, theirs)):
+        for name in need.per:
+            if not all(plain_name(name) in _by_plain_name(values) for values in settings):
+                return f"`per` names {name}, which is not in the `grid` of {its.name}; add it"
+    names = frozenset(need.ranking.per)
+    offered = {_part(_by_plain_name(values), names) for values in theirs}
+    for values in ours:
+        if _part(_by_plain_name(values), names) not in offered:
+            wanted = _text({n: v for n, v in values.items() if plain_name(n) in names})
+            return f"no trial of {need.job} has {wanted}; give both jobs the same"
+    return None
+
+
 def surprises(job: Job, need: Need, upstream: Job) -> Iterator[str]:
     """Yields a warning wherever a trial takes something else than its values suggest."""
     if need.take == "matching" and job.repeats < upstream.repeats:
         yield f"it takes only {job.repeats} of the {upstream.repeats} repeats of {need.job}"
-    if need.take == "best":
-        theirs = set(map(plain_name, _varying(value_sets(upstream))))
-        if both := [name for name in _varying(value_sets(job)) if plain_name(name) in theirs]:
-            yield f"every trial takes the one best of {need.job}, whatever its own {both[0]}"
 
 
 def _varying(settings: list[Values]) -> list[str]:

@@ -43,6 +43,9 @@ class Evidence(Protocol):
     def missing_data(self, job: Job) -> str | None:
         """Returns a path in the job's `data` that does not exist."""
 
+    def why_unfit(self, writer: str, trials: Sequence[Trial]) -> str | None:
+        """Returns what was wrong with the runs that last wrote to the job's `outputs`."""
+
     def best_of(
         self, job: Job, trials: Sequence[Trial], objective: Objective | None
     ) -> Trial | str:
@@ -96,6 +99,7 @@ class _Progress:
         self.was_stopped = False
         self.waiters: dict[str | None, list[Waiter]] = defaultdict(list)  # As `Waiting.trial_id`.
         self.answers: dict[object, Answer] = {}  # Those about the whole job, once it has ended.
+        self._groups: dict[tuple[str, ...], dict[str, list[Trial]]] = {}
 
     @property
     def has_ended(self) -> bool:
@@ -114,6 +118,14 @@ class _Progress:
             found[canonical(trial.own_values)].append(trial.id)
         return found
 
+    def agreeing_in(self, values: Values) -> list[Trial]:
+        """Returns the trials that have these values. The job has ended."""
+        if (names := tuple(values)) not in self._groups:
+            self._groups[names] = defaultdict(list)
+            for trial in self.trials.values():
+                self._groups[names][canonical(trial.values_named(names))].append(trial)
+        return self._groups[names][canonical(values)]
+
 
 class Dependencies:
     """Follows the trials of a launch, and says which of them can have what they need."""
@@ -123,6 +135,7 @@ class Dependencies:
         self._jobs: dict[str, _Progress] = {}
         self._woken: deque[Waiter] = deque()
         self._joined: dict[tuple[Ready, ...], tuple[Input, ...]] = {}
+        self._left_out: dict[str, Answer] = {}
 
     # What the plan and the scheduler report.
 
@@ -244,9 +257,7 @@ class Dependencies:
         if not job.upstream:
             return trial, None
         of_needs = [self._answer(need, trial) for need in job.needs]
-        # --only may have left a writer out. Its job then runs on the data as it is.
-        writers = (self._jobs[name] for name in job.data_writers if name in self._jobs)
-        answers = [*of_needs, *(self._of_the_whole(writer, None) for writer in writers)]
+        answers = [*of_needs, *map(self._of_a_writer, job.data_writers)]
         if blocked := next((a for a in answers if isinstance(a, Blocked)), None):
             return trial.undecided(blocked.reason), None
         if waiting := next((a for a in answers if isinstance(a, Waiting)), None):
@@ -273,10 +284,19 @@ class Dependencies:
         )
         return supplied, None
 
+    def _of_a_writer(self, name: str) -> Answer:
+        if name in self._jobs:
+            return self._of_the_whole(self._jobs[name], None, {})
+        # --only has left it out. What it last wrote will do, unless that is known to be bad.
+        if name not in self._left_out:
+            why = self._read.why_unfit(name, [t for t in self._history.planned if t.job == name])
+            self._left_out[name] = Blocked(f"it needs {name}, {why}") if why else Ready()
+        return self._left_out[name]
+
     def _answer(self, need: Need, trial: Trial) -> Answer:
         upstream = self._jobs[need.job]
         if need.take != "matching":
-            return self._of_the_whole(upstream, need)
+            return self._of_the_whole(upstream, need, trial.values_named(need.ranking.per))
         [setting] = upstream.matcher.agreeing_with(trial.values)
         repeats = upstream.settings[canonical(setting)]
         taken = repeats[min(trial.repeat, len(repeats) - 1)]
@@ -289,23 +309,26 @@ class Dependencies:
         if why := self._failure_among(trials) or self._failed_check(upstream.job, trials, "each"):
             return why
         if any(check.on == "best" for check in upstream.job.checks):
-            whole = self._of_the_whole(upstream, need)
+            whole = self._of_the_whole(upstream, need, {})
             if not isinstance(whole, Ready):
                 return whole
         return self._take(upstream.job, {need.place: upstream.trials[taken]})
 
-    def _of_the_whole(self, upstream: _Progress, need: Need | None) -> Answer:
+    def _of_the_whole(self, upstream: _Progress, need: Need | None, per: Values) -> Answer:
         """Returns the answer that depends on all of a job. With no `need`, it writes the data."""
-        key = need and (need.take, need.objective)
+        key = need and (need.take, need.ranking, canonical(per))
         if key not in upstream.answers:
             if not upstream.has_ended:
                 name = upstream.job.name
                 return _stopped(name) if upstream.was_stopped else Waiting(name)
-            upstream.answers[key] = self._judge(upstream, need)
+            upstream.answers[key] = self._judge(upstream, need, per)
         return upstream.answers[key]
 
-    def _judge(self, upstream: _Progress, need: Need | None) -> Answer:
-        job, trials = upstream.job, list(upstream.trials.values())
+    def _judge(self, upstream: _Progress, need: Need | None, per: Values) -> Answer:
+        job, trials = upstream.job, upstream.agreeing_in(per)
+        if per:  # These trials alone do not show the winners of any other grouping.
+            rankings = [ranking for ranking in job.rankings if ranking.per == tuple(per)]
+            job = job.model_copy(update={"rankings": rankings})
         if reason := next(filter(None, upstream.held_searches.values()), None):
             return Blocked(f"it needs {job.name}, which is blocked: {reason}")
         if any(search.has_failed for search in upstream.searches):
@@ -324,7 +347,7 @@ class Dependencies:
             # A pruned trial was ended before it could save anything.
             succeeded = filter(self._has_succeeded, trials)
             return self._take(job, {f"{need.place}/{trial.id}": trial for trial in succeeded})
-        best = self._read.best_of(job, trials, need.objective)
+        best = self._read.best_of(job, trials, need.ranking.objective)
         if isinstance(best, str):
             return Blocked(f"it needs the best of {job.name}, but {best}")
         return self._take(job, {need.place: best})

@@ -45,6 +45,8 @@ class CheckResult:
     on: Literal["each", "best"] = "each"
     ranked_by: str | None = None
     """The metric by which this setting was the best, for a check on the best."""
+    per: Values = field(default_factory=dict)
+    """The values that it shares with the settings of which it was the best."""
 
 
 @dataclass(frozen=True)

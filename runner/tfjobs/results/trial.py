@@ -1,9 +1,12 @@
 """A trial as it is stored in the plan and beside each of its executions."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import Field
+
+from tfjobs_worker.protocol import plain_name
 
 from ..core.digest import digest
 from ..core.goals import Objective, ScoreChoice
@@ -83,6 +86,11 @@ class Trial:
         if not self.handed:
             return self.values
         return {name: value for name, value in self.values.items() if name not in self.handed}
+
+    def values_named(self, plain_names: Collection[str]) -> Values:
+        """Returns those of its own values, under the names that all spellings share."""
+        own = {plain_name(name): value for name, value in self.own_values.items()}
+        return {name: own.get(name) for name in plain_names}
 
     @property
     def identity(self) -> str:
