@@ -103,6 +103,69 @@ def test_new_data_flows_through_and_a_failure_leaves_no_row_of_yesterday(line):
     assert (line.night("8"), line.published) == (["prepare", "publish"], "8 at 1")
 
 
+def test_each_data_set_has_its_own_best_check_and_baseline(line):
+    script = """
+        import shutil
+        def train(name, rate):
+            n = int(open("raw/today.txt").read().split()["ab".index(name)])
+            open("model.txt", "w").write(f"{n} at {rate}")
+            return {"accuracy": n / rate}
+        def publish(name):
+            shutil.copy("inputs/train/model.txt", f"published/{name}")
+    """
+    line.write("train.py", script)
+    names, check = {"name": ["a", "b"]}, {"metric": "accuracy", "on": "best", "max_regression": 1}
+    train = {"run": "train.py:train", "data": ["raw"], "grid": names | {"rate": [4, 1]}}
+    needs = [{"job": "train", "take": "best", "per": ["name"]}]
+    publish = {"run": "train.py:publish", "grid": names, "needs": needs, "outputs": ["published"]}
+    line.jobs = {"train": train | {"checks": [check]}, "publish": publish}
+
+    def night(raw):
+        line.night(raw)
+        return [(line.root / "published" / name).read_text() for name in "ab"]
+
+    assert night("9 3") == ["9 at 1", "3 at 1"]
+    assert (night("7 4"), line.summary["exit_status"]) == (["9 at 1", "4 at 1"], 1)
+
+
+def test_only_takes_nothing_from_a_writer_that_failed_or_failed_its_check(line):
+    script = """
+        def prepare():
+            open("prepared/n.txt", "w").write(text := open("raw/today.txt").read())
+            return {"n": int(text)}
+    """
+    line.write("prepare.py", script)
+    keys = {"run": "prepare.py:prepare", "checks": [{"metric": "n", "min": 5}]}
+    line.jobs = {
+        "prepare": line.jobs["prepare"] | keys | {"outputs": ["prepared"]},
+        "train": {"run": "train.py:train", "data": ["prepared"], "params": {"rate": 1}},
+    }
+    for raw, why in (("x", "did not succeed"), ("4", "whose check failed: n is 4")):
+        assert (line.night(raw), line.night(only="train")) == (["prepare"], [])
+        assert why in line.trial("train").error and line.summary["exit_status"] == 1
+    assert (line.night("8", only="prepare"), line.night(only="train")) == (["prepare"], ["train"])
+
+
+def test_the_history_traces_changed_inputs_to_the_code_or_data_above_them(line):
+    line.jobs["train"]["grid"]["rate"] = [1]
+    line.night()
+    line.write("prepare.py", PREPARE.replace("int(text)", "int(text) // 2"))
+    line.night()
+    line.night("6")
+    line.write("prepare.py", PREPARE)
+    line.night("9")
+    line.jobs["train"]["grid"]["rate"] = [2]
+    line.night()
+    [job] = json.loads(line.run("table", "--history", "--only", "publish", "--json").stdout)
+    changes = [launch["change"] for launch in job["launches"][1:]]
+    assert [change["changed"] for change in changes] == ["code", "data", "code and data", "code"]
+    assert changes[0]["code"]["first"] == [
+        {"name": "prepare.py", "how": "changed", "detail": "in prepare"}
+    ]
+    names = [each["name"] for each in changes[1]["data"]["first"]]
+    assert names == ["inputs/train/model.txt", "inputs/prepare/n.txt", "raw/today.txt"]
+
+
 def test_fresh_max_age_and_renames(line):
     line.jobs["train"]["grid"]["rate"] = [0, 1]  # The first fails, in each launch.
     assert (line.night(), line.published, line.summary["exit_status"]) == (EVERY, "8 at 1", 1)

@@ -5,12 +5,14 @@ grown, does not pass for a change of the score.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from ..core.averages import mean
+from ..core.digest import canonical
 from ..core.goals import Goal, goal_of
 from ..results.folder import ResultsFolder
 from ..results.origins import MIXED
@@ -21,6 +23,12 @@ from .comparison import cell, default_metric, known_name, numeric_metrics
 from .differences import Difference, Differences
 
 _MOST_NAMED = 20
+_Pair = tuple[Execution, Execution]  # The earlier run comes first.
+
+
+class _Causes(NamedTuple):
+    code: list[Difference]
+    data: list[Difference]
 
 
 class Changed(StrEnum):
@@ -120,8 +128,13 @@ def job_histories(
     goal: Goal | None = None,
     *,
     last: int | None = None,
+    of_all_jobs: Sequence[Row] = (),
 ) -> list[JobHistory]:
-    """Returns each job's launches, or its `last` so many. `past` is what `past_rows` returns."""
+    """Returns each job's launches, or its `last` so many. `past` is what `past_rows` returns.
+
+    If `past` has only some jobs, `of_all_jobs` has the runs that gave them their inputs.
+    """
+    runs = {(e.folder.parent.name, e.number): e for r in of_all_jobs or past if (e := r.execution)}
     metric = metric and known_name(metric, "metric_", numeric_metrics(past), "metric")
     differences = Differences(results)
     by_job: dict[str, list[Row]] = defaultdict(list)
@@ -132,7 +145,7 @@ def job_histories(
         default, its_goal = default_metric(rows[::-1])  # The latest code decides.
         name = (metric if metric in numeric_metrics(rows) else None) if metric else default
         direction = name and (goal or (its_goal if name == default else None) or goal_of(name))
-        story = _Story(differences, name, direction or None)
+        story = _Story(differences, runs, name, direction or None)
         histories.append(JobHistory(job, name, story.goal, story.launches(rows, last)))
     return histories
 
@@ -168,6 +181,7 @@ class _Story:
     """Goes through the rows of one job."""
 
     differences: Differences
+    runs: Mapping[tuple[str, int], Execution]  # By trial id and number.
     metric: str | None
     goal: Goal | None
 
@@ -237,11 +251,9 @@ class _Story:
             setup=_named(each for pair in pairs for each in self.differences.in_setup(*pair)),
         )
 
-    def _what_changed(
-        self, pairs: Sequence[tuple[Execution, Execution]]
-    ) -> tuple[Changed, Named, Named]:
+    def _what_changed(self, pairs: Sequence[_Pair]) -> tuple[Changed, Named, Named]:
         code: set[Difference] = set()
-        data: dict[object, tuple[Execution, Execution]] = {}  # One pair for each pair of ids.
+        data: dict[object, _Pair] = {}  # One pair for each pair of ids.
         for pair in pairs:
             then, now = map(self.differences.origins.of, pair)
             if then.code_id is None or now.code_id is None:
@@ -250,12 +262,54 @@ class _Story:
                 code.update(self.differences.in_code(*pair))
             if then.data_id != now.data_id:
                 data[then.data_id, now.data_id] = pair
+        in_data: list[Difference] = []
+        known: dict[object, _Causes] = {}
+        for pair in data.values():
+            causes = self._behind_the_data(pair, known)
+            code.update(causes.code)
+            in_data += causes.data
         if code:
-            changed = Changed.BOTH if data else Changed.CODE
+            changed = Changed.BOTH if in_data else Changed.CODE
         else:
             changed = Changed.DATA if data else Changed.NEITHER
-        return (
-            changed,
-            _named(sorted(code)),
-            _named(each for pair in data.values() for each in self.differences.in_data(*pair)),
-        )
+        return changed, _named(sorted(code)), _named(in_data)
+
+    def _behind_the_data(self, pair: _Pair, known: dict[object, _Causes]) -> _Causes:
+        """Returns why two runs had other data. An edit to a job that they need counts as code."""
+        if (key := (pair[0].folder, pair[1].folder)) in known:
+            return known[key]
+        code, data = list[Difference](), list[Difference]()
+        is_all_code = not any(self.differences.in_own_data(*pair))
+        for makers in self._makers(*pair):
+            if makers is None:
+                is_all_code = False
+                continue
+            then, now = map(self.differences.origins.of, makers)
+            edits = [*self.differences.in_code(*makers)] if then.code_id != now.code_id else []
+            edits += self.differences.in_new_setting(*makers)
+            above = _Causes([], [])
+            if then.data_id != now.data_id:
+                above = self._behind_the_data(makers, known)
+            code += [*(replace(e, detail=f"in {makers[1].trial.job}") for e in edits), *above.code]
+            data += above.data
+            is_all_code &= bool(edits or above.code) and not above.data
+        if not (code and is_all_code):
+            data = [*self.differences.in_data(*pair), *data] or [Difference("inputs", "changed")]
+        known[key] = _Causes(list(dict.fromkeys(code)), list(dict.fromkeys(data)))
+        return known[key]
+
+    def _makers(self, before: Execution, after: Execution) -> Iterator[_Pair | None]:
+        """Yields the two runs behind each input that may differ, or None if one is not known."""
+        then, now = ({its.place: its for its in run.trial.inputs} for run in (before, after))
+        has_other_values = canonical(before.trial.values) != canonical(after.trial.values)
+        for place in sorted(then.keys() | now.keys()):
+            taken = [its for its in (then.get(place), now.get(place)) if its]
+            runs = [self.runs.get((its.trial_id, its.run)) for its in taken]
+            match runs:
+                case [Execution() as old, Execution() as new] if old.attempts and new.attempts:
+                    # A run also gives its values, and what it wrote to `outputs`.
+                    gives_more = has_other_values or new.attempts[-1].request.outputs
+                    if old is not new and (gives_more or taken[0].digest != taken[1].digest):
+                        yield old, new
+                case _:
+                    yield None

@@ -84,21 +84,42 @@ class Differences:
         ]
         return (*self._used_among(files, used), *keys)
 
-    def in_data(self, before: Execution, after: Execution) -> Iterator[Difference]:
-        for path, how, then, now in _differing(self._versions(before), self._versions(after)):
-            yield from self._files(path, then, now) if then and now else [Difference(path, how)]
+    @staticmethod
+    def in_new_setting(before: Execution, after: Execution) -> Iterator[Difference]:
+        """Yields the values that differ, if an edit to the manifest brought the second trial in.
+
+        Otherwise another setting has merely won, or a search has chosen it.
+        """
+        launches = {run.attempts[0].request.launch_id for run in (before, after)}
+        if after.number == 1 and len(launches) == 2 and not after.trial.search:
+            values = (
+                {name: canonical(value) for name, value in run.trial.own_values.items()}
+                for run in (before, after)
+            )
+            yield from (Difference(f"the value {n}", how) for n, how, *_ in _differing(*values))
+
+    def in_own_data(self, before: Execution, after: Execution) -> Iterator[Difference]:
+        """Yields what differs in the job's `data`, leaving out what its `needs` gave it."""
         first, second = (self.origins.provenance(e.trial.provenance_id) for e in (before, after))
+        yield from self._in_paths(first.data, second.data)
         if first.data_at != second.data_at:
             yield Difference('"at"', "changed")
+
+    def in_data(self, before: Execution, after: Execution) -> Iterator[Difference]:
+        yield from self.in_own_data(before, after)
+        inputs = ({its.place: its.digest for its in e.trial.inputs} for e in (before, after))
+        yield from self._in_paths(*inputs)
         handed = (
             {n: canonical(e.trial.values[n]) for n in e.trial.handed} for e in (before, after)
         )
         for name, how, then, now in _differing(*handed):
             yield Difference(f"the value {name}", how, f"{then} to {now}" if then and now else "")
 
-    def _versions(self, execution: Execution) -> dict[str, str]:
-        stamps = self.origins.provenance(execution.trial.provenance_id).data
-        return {**stamps, **{taken.place: taken.digest for taken in execution.trial.inputs}}
+    def _in_paths(
+        self, before: Mapping[str, str], after: Mapping[str, str]
+    ) -> Iterator[Difference]:
+        for path, how, then, now in _differing(before, after):
+            yield from self._files(path, then, now) if then and now else [Difference(path, how)]
 
     def _in_versions(self, path: str, then: str, now: str) -> list[Difference]:
         before, after = self._listing(then), self._listing(now)

@@ -32,8 +32,9 @@ def run(
     rows, executions = read_rows(results)
     style, names, warning = "json" if as_json else style or "text", names_in(by), None
     if history and not names:
-        past = of_jobs(past_rows(rows, executions), only)
-        _print_histories(job_histories(results, past, metric, goal), style)
+        past = past_rows(rows, executions)
+        histories = job_histories(results, of_jobs(past, only), metric, goal, of_all_jobs=past)
+        _print_histories(histories, style)
         return
     # A parameter may have the name of such a column.
     columns = [n for n in names if n in COLUMNS and not any(n in r.trial.values for r in rows)]
