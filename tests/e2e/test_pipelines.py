@@ -231,6 +231,30 @@ def test_a_search_waits_begins_again_on_new_inputs_and_has_a_best(line):
     assert (line.night("9"), line.published, len(line.table())) == (EVERY, "9 at 1", 4)
 
 
+def test_links_to_data_and_to_inputs_work_further_down(tmp_path, executor):
+    project = Project(tmp_path / "project", executor)
+    project.write("raw/n.txt", "8")
+    script = """
+        import os
+        def prepare():
+            os.symlink(os.path.abspath("raw/n.txt"), "linked")
+            open("made", "w").write("2")
+        def split():
+            for name in ("linked", "made"):
+                os.symlink(f"inputs/prepare/{name}", name)
+        def train():
+            return {name: int(open(f"inputs/split/{name}").read()) for name in ("linked", "made")}
+    """
+    project.write("steps.py", script)
+    project.manifest(
+        {"name": "prepare", "run": "steps.py:prepare", "data": ["raw"]},
+        {"name": "split", "run": "steps.py:split", "needs": ["prepare"]},
+        {"name": "train", "run": "steps.py:train", "needs": ["split"]},
+    )
+    project.launch()
+    assert (project.trial("train").metric_linked, project.trial("train").metric_made) == (8, 2)
+
+
 def test_a_write_into_inputs_past_python_fails_the_trial_and_has_them_made_again(line):
     line.write("train.py", "import os\nos.system('echo 1 >> inputs/prepare/n.txt')")
     line.jobs = {

@@ -32,6 +32,7 @@ from ..source.routing import SEED
 from .baselines import Tracking
 from .batch import Batch
 from .judging import DISTURBED
+from .linked_inputs import LinkedInputs
 from .versions import Versions
 
 _EPOCHS_BETWEEN_RECYCLES = 5  # For the remedy "recycle", unless the job says when to recycle.
@@ -56,6 +57,7 @@ class Stager:
         self._versions = Versions(batch, results)
         self._deadline, self._sequence = deadline, itertools.count()
         self._tracking = Tracking(batch, results)
+        self._linked_inputs = LinkedInputs(batch, results)
 
     def set_up(self) -> None:
         """Stores the code and each job's provenance, and creates its `outputs` folders."""
@@ -163,6 +165,10 @@ class Stager:
         )
         if start.takes_checkpoints:
             request = _with_checkpoints(request, job, start, self._relative(execution.checkpoints))
+        link_mounts = {}
+        if mounts_data:
+            own = (*data, *outputs)
+            link_mounts = self._linked_inputs.mounts(trial.inputs, own) | planned.link_mounts
         return AttemptSpec(
             id=start.attempt,
             request=request,
@@ -174,7 +180,7 @@ class Stager:
             links=links,
             data=data,
             outputs=outputs,
-            link_mounts=planned.link_mounts if mounts_data else {},
+            link_mounts=link_mounts,
             inputs={taken.place: self.results.trials / taken.folder for taken in trial.inputs},
         )
 
