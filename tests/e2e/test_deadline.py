@@ -57,7 +57,6 @@ def test_a_deadline_cuts_long_trials_short_and_loses_nothing(project):
     assert list(project.table().status) == ["succeeded", "cancelled", "cancelled", "pending"]
     assert project.table().metric_slept[0] == 0 and (project.results / "report.html").exists()
     assert "the deadline left 2 trials to begin again, 1 trial not started." in mail.stdout
-    assert "2 trials will never finish under this deadline" in mail.stdout
     assert mail.stdout.endswith("left 3 trials unfinished. The next launch goes on from here.\n")
     summary = json.loads((project.root.parent / "summary.json").read_text())
     assert (summary["exit_status"], summary["interrupted"], summary["unfinished"]) == (

@@ -10,6 +10,7 @@ from simulation import DEFAULT_JOB
 from tfjobs.core.deadline import Deadline, next_occurrence, parse_time
 from tfjobs.core.errors import UsageError
 from tfjobs.core.units import GIB
+from tfjobs.launching.shortfall import shortfall
 from tfjobs.planning import actions, events
 from tfjobs.planning.capacity import Capabilities, Capacity
 from tfjobs.planning.history import History
@@ -149,6 +150,8 @@ def test_without_checkpoints_a_long_trial_is_tried_once_at_most_and_then_named()
     nights.data = "b"  # It may be quicker now.
     assert [nights.launch(8) for _ in range(2)] == [[-20], []]
     assert nights.hopeless() == [8]
+    left = shortfall(nights.scheduler._plan, nights.scheduler, has_passed=True, fresh=False)
+    assert "1 trial will never finish under this deadline" in left.notes[-1]
     assert nights.launch(21) == [20]
 
 
