@@ -19,15 +19,25 @@ from tfjobs.results.summary import LaunchSummary
 from tfjobs.results.trial import Trial
 
 RELEASED = ROOT / "tests/fixtures/results-format-1/results"
-NO_NEEDS = {"given": None, "inputs": (), "handed": (), "blocked": None}
+ADDED_TO_TRIALS = {
+    "score": "auto",
+    "search": None,
+    "aim": None,
+    "given": None,
+    "inputs": (),
+    "handed": (),
+    "blocked": None,
+    "also_counts": None,
+    "outdated_runs": (),
+}
 ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.just("\udc80"), max_size=4)
 
 
 @pytest.mark.parametrize(
     ("pattern", "kind", "added_since"),
     [
-        ("trials/*/*/*/outcome.json", Outcome, {"training": None}),
-        ("trials/*/*/trial.json", Trial, {"score": "auto", "search": None, "aim": None} | NO_NEEDS),
+        ("trials/*/*/*/outcome.json", Outcome, {"training": None, "reads_ids": []}),
+        ("trials/*/*/trial.json", Trial, ADDED_TO_TRIALS),
         ("launches/*.json", LaunchSummary, {}),
         ("bases/*.json", Provenance, dict.fromkeys(["metrics", "data_at", "args", "config"])),
         ("tfjobs.json", FolderMetadata, {}),
