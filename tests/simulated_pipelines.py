@@ -254,9 +254,11 @@ class PipelineWorld(World):
 
     # The invariants.
 
+    def _with_all_above(self, name):
+        return {name, *reachable({n: job.upstream for n, job in self.jobs.items()}, [name])}
+
     def _is_below_a_stopped_job(self, name):
-        above = reachable({n: job.upstream for n, job in self.jobs.items()}, [name])
-        return not (self.scheduler.abandoned_jobs | self.given_up).isdisjoint({name, *above})
+        return bool((self.scheduler.abandoned_jobs | self.given_up) & self._with_all_above(name))
 
     def _check_its_row(self, trial, *, is_up_to_date):
         due = self._due_to(trial)
@@ -265,6 +267,10 @@ class PipelineWorld(World):
             assert due not in (WAITS, BLOCKED), "it is released too early"
         elif is_up_to_date and not self._is_below_a_stopped_job(trial.job):
             self.seen[BLOCKED if trial.blocked else WAITS] += 1
+            # A trial that waits for one job learns only afterwards that another has failed.
+            has_two = any(self.jobs[name].upstream[1:] for name in self._with_all_above(trial.job))
+            if has_two and due == BLOCKED:
+                return
             # A search waits, or is blocked, with all its repeats.
             if not (trial.search and self.jobs[trial.job].repeats > 1):
                 assert due == (BLOCKED if trial.blocked else WAITS), "it is held back for nothing"
