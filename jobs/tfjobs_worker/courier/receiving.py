@@ -65,8 +65,8 @@ def receive(bucket: Bucket, keys: Keys, depot: Depot) -> None:
             link = Path(os.path.normpath(work_dir / name))
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(target)
-    for index, key in enumerate(order.inputs):
-        download(key, depot.inputs / str(index))
+    for key, folder in order.inputs.items():
+        download(key, depot.inputs / folder)
     placed = {name: stamp(run / "files" / name) for name in names_within(run / "files")}
     received = Received(order.attempt, placed, checkpoints_in(run / "checkpoints"))
     write_record(depot.received, received)

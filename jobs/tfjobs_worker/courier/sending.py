@@ -16,6 +16,7 @@ from pathlib import Path
 from ..protocol import AttemptFiles, read_record, write_record
 from ..protocol.archives import names_within, pack
 from ..protocol.bucket import Bucket
+from ..protocol.links import keep_links_working
 from ..protocol.shipments import SHIPMENT_FILE, STOP, Keys, Shipment
 from .depot import Depot
 from .patience import patiently
@@ -125,10 +126,12 @@ class Sender:
         return found
 
     def _written(self) -> Iterator[str]:
-        """Yields the paths that the trial made or changed, without Python's bytecode."""
-        files, work = self._run / "files", self._received.files
+        """Yields what the trial made, changed or linked to, without Python's bytecode."""
+        files, placed = self._run / "files", self._received.files
+        linked = keep_links_working(files, placed)
         for name in names_within(files):
-            if "__pycache__" not in Path(name).parts and work.get(name) != stamp(files / name):
+            is_wanted = name in linked or placed.get(name) != stamp(files / name)
+            if is_wanted and "__pycache__" not in Path(name).parts:
                 if not (files / name).is_symlink():  # The trial may have locked itself out.
                     needed = 0o500 if (files / name).is_dir() else 0o400
                     (files / name).chmod((files / name).stat().st_mode | needed)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path("/tfjobs")  # It is the same for every attempt, since checkpoints may hold paths.
+TRIALS = ROOT / "trials"
 STORE_VARIABLE = "TFJOBS_STORE"
 GOOGLE_KEY_VARIABLE = "TFJOBS_GOOGLE_KEY"  # The content of GOOGLE_APPLICATION_CREDENTIALS.
 GO_ON, STOP = b"go on", b"stop"
@@ -43,8 +44,8 @@ class Keys:
 class Order:
     attempt: str  # The path of its folder.
     code: str  # The key of the project's archive.
-    links: dict[str, str]  # They are made in the working folder.
-    inputs: list[str]  # The keys of read-only data. Each is unpacked into `inputs/<its index>`.
+    links: dict[str, str]  # One with a relative name is made in the working folder.
+    inputs: dict[str, str]  # The keys of read-only data, each with its folder within `inputs`.
 
 
 @dataclass(frozen=True)

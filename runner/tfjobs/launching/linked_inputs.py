@@ -1,9 +1,10 @@
 """The mounts that a container needs to follow the links in its `inputs/`."""
 
-import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+
+from tfjobs_worker.protocol.links import links_in
 
 from ..manifest.paths import on_host
 from ..results.folder import ResultsFolder
@@ -28,7 +29,9 @@ class LinkedInputs:
     def _look_at(self, folder: str) -> dict[Path, Path]:
         targets, places, ahead = set[Path](), set[Path](), [self._trials / folder]
         for top in ahead:  # A link may lead to another run's link.
-            found = (Path(os.readlink(link)) for link in scan_data(top).links)
+            # A scan leaves out a link that is broken here, as one into a cluster's volume is.
+            links = (*map(Path, scan_data(top).links), *links_in(top))
+            found = (link.readlink() for link in links)
             for target in (t for t in found if ".." not in t.parts and not t.is_relative_to(top)):
                 targets.add(target)
                 if target.is_relative_to(self._trials):

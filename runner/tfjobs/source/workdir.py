@@ -13,12 +13,13 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfjobs_worker.protocol import read_record, write_record
+from tfjobs_worker.protocol.links import keep_links_working
 
 from ..core.files import remove_tree
 from ..manifest import Job
@@ -170,7 +171,9 @@ def take_back(work_dir: Path, record: Path, *, reuse: bool, remote: bool = False
     except (OSError, ValueError):
         return
     survey = _Survey(str(work_dir), contents, remote)
-    _keep_links_working(work_dir, contents)
+    for name in keep_links_working(work_dir, contents.copies | contents.extras):
+        contents.copies.pop(name, None)
+        contents.extras.pop(name, None)
     for name, stamp in reversed(contents.extras.items()):
         with suppress(OSError):
             if survey.is_untouched(name, stamp):
@@ -190,39 +193,6 @@ def take_back(work_dir: Path, record: Path, *, reuse: bool, remote: bool = False
     for name in survey.shared_folders:
         with suppress(OSError):
             os.rmdir(work_dir / name)  # fails if anything is left
-
-
-def _keep_links_working(work_dir: Path, contents: _Contents) -> None:
-    """Sees to it that no link of the trial's own leads through what is about to be taken out.
-
-    One into its data or inputs is pointed straight there. A copied file that one leads to stays.
-    """
-    top, kept = os.path.realpath(work_dir), set()
-    for link in _links_in(top):
-        if os.path.relpath(link, top) in contents.extras:
-            continue
-        leads_to = Path(os.path.relpath(link.parent / os.readlink(link), top))
-        way = (str(step) for step in (*reversed(leads_to.parents), leads_to))
-        ours = next((s for s in way if s in contents.extras and os.path.islink(f"{top}/{s}")), None)
-        if ours is None:
-            kept.add(leads_to)
-            continue
-        with suppress(OSError):  # The trial may have made the link's folder read-only.
-            fresh = link.with_name(f".tfjobs-{os.urandom(6).hex()}")
-            fresh.symlink_to(os.readlink(f"{top}/{ours}") / leads_to.relative_to(ours))
-            fresh.replace(link)
-    for stamps in (contents.copies, contents.extras) if kept else ():
-        for name in [name for name in stamps if kept & {Path(name), *Path(name).parents[:-1]}]:
-            del stamps[name]
-
-
-def _links_in(folder: str) -> Iterator[Path]:
-    with suppress(OSError):
-        for entry in list(os.scandir(folder)):
-            if entry.is_symlink():
-                yield Path(entry.path)
-            elif entry.is_dir():
-                yield from _links_in(entry.path)
 
 
 def _is_a_folder(path: Path) -> bool:

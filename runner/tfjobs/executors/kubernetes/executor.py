@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, Request, read_record
+from tfjobs_worker.protocol.shipments import TRIALS
 
 from ...core.digest import digest
 from ...core.errors import MachineError, TfjobsError, UsageError
@@ -42,7 +43,7 @@ from .dispatch import Dispatcher
 from .following import Follower, Open
 from .inbound import Mirror
 from .leftovers import leftovers_of
-from .outbound import TRIALS, Outbound
+from .outbound import Outbound
 from .pods import Image, PodPlan, store_variables
 from .site import REGISTRY_VARIABLE, STORE_VARIABLE, Site
 from .sources import changed_sources, record_sources
@@ -190,7 +191,8 @@ class KubernetesExecutor(Executor):
 
     def _upload(self, spec: AttemptSpec, name: str) -> PodPlan:
         """Uploads all that the attempt needs, and returns the plan for its pod."""
-        place, request, layout = self._connection.site, spec.request, self._claims.layout_of(spec)
+        place, request = self._connection.site, spec.request
+        layout = self._claims.layout_of(spec, self.results)
         self._outbound.send_order(spec, place.keys_of(name), layout)
         return PodPlan(
             name=name,

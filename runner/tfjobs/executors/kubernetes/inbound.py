@@ -15,7 +15,8 @@ from pathlib import Path
 from tfjobs_worker.protocol import AttemptFiles, read_record, replacing
 from tfjobs_worker.protocol.archives import names_within, unpack
 from tfjobs_worker.protocol.bucket import Bucket
-from tfjobs_worker.protocol.shipments import SHIPMENT_FILE, Keys, Shipment
+from tfjobs_worker.protocol.links import links_in, repoint
+from tfjobs_worker.protocol.shipments import SHIPMENT_FILE, TRIALS, Keys, Shipment
 
 from ...core.files import remove_tree
 
@@ -125,6 +126,7 @@ class Mirror:
                 if kept.name not in self.shipment.checkpoints:
                     remove_tree(kept)
             if self.shipment.files:
+                _bring_links_home(self._parts / "files", run.parent.parent)
                 remove_tree(run / "files")
                 (self._parts / "files").rename(run / "files")
         remove_tree(self._parts)
@@ -133,6 +135,13 @@ class Mirror:
 
     def remove(self) -> None:
         remove_tree(self.files.folder)
+
+
+def _bring_links_home(files: Path, trials: Path) -> None:
+    """Points the links that name the pod's folder of trials to the one in the results."""
+    for link in links_in(files):
+        if (target := link.readlink()).is_relative_to(TRIALS):
+            repoint(link, trials / target.relative_to(TRIALS))
 
 
 def _files_in(folder: Path) -> list[str]:

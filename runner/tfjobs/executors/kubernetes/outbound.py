@@ -17,8 +17,8 @@ from tfjobs_worker.protocol.shipments import (
     GO_ON,
     ORDER_FILE,
     OVERLAY_FOLDER,
-    ROOT,
     RUN_FOLDER,
+    TRIALS,
     Keys,
     Order,
 )
@@ -30,8 +30,6 @@ from ..base import AttemptSpec
 from ..worker_copy import copy_worker
 from .site import Site
 from .volumes import Layout
-
-TRIALS = ROOT / "trials"
 
 
 class Outbound:
@@ -89,7 +87,9 @@ class Outbound:
 
         with self._turn:
             if (real, *left_out) not in self._data:
-                version = [list(map(str, (real, *left_out))), scan_data(real, left_out).fingerprint]
+                # A fingerprint misses empty folders, and a script may count those as classes.
+                state = scan_data(real, left_out).fingerprint, list(names_within(real, left_out))
+                version = [list(map(str, (real, *left_out))), *state]
                 self._data[real, *left_out] = self._once(f"data-{digest(version)}", upload)
             return self._data[real, *left_out]
 
@@ -99,7 +99,7 @@ class Outbound:
             attempt=str(TRIALS / spec.id.path),
             code=self._code,
             links={name: str(target) for name, target in layout.links.items()},
-            inputs=[self.data(path, spec.outputs) for path in layout.uploads],
+            inputs={self.data(path, spec.outputs): to for path, to in layout.uploads.items()},
         )
         files = AttemptFiles(self._results.trials / spec.id.path)
         with tempfile.TemporaryDirectory(dir=self._results.scratch) as temporary:

@@ -4,21 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tfjobs_worker.protocol.shipments import ROOT
+from tfjobs_worker.protocol.shipments import ROOT, TRIALS
 
 from ...manifest import Job
 from ...manifest.paths import on_host
+from ...results.folder import ResultsFolder
 from ..base import AttemptSpec
 from .pods import Mount
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a trial sees apart from its code. The pod unpacks each upload into `inputs/<index>`."""
+    """What a trial sees apart from its code."""
 
     mounts: list[Mount]
-    links: dict[str, Path]  # They are made in the working folder.
-    uploads: list[Path]
+    links: dict[str, Path]  # One with a relative name is made in the working folder.
+    uploads: dict[Path, str]  # Each with the folder within `inputs` that the pod unpacks it into.
 
 
 class Claims:
@@ -42,22 +43,37 @@ class Claims:
         held = {path: self.holding(on_host(self._root, path)) for path in job.data}
         return {path: its and "/".join(filter(None, its)) for path, its in held.items()}
 
-    def layout_of(self, spec: AttemptSpec) -> Layout:
-        uploads: dict[Path, int] = {}
+    def layout_of(self, spec: AttemptSpec, results: ResultsFolder) -> Layout:
+        """Shows each path where this machine has it, so that links mean the same in both."""
+        uploads: dict[Path, str] = {}
 
         def uploaded(path: Path) -> str:
-            real = path.resolve()
-            return f"inputs/{uploads.setdefault(real, len(uploads))}/{real.name}"
+            real, folder = path.resolve(), str(len(uploads))
+            if real.is_relative_to(results.path):  # These make one tree, and so need one mount.
+                folder = str("results" / real.parent.relative_to(results.path.parent))
+            return f"inputs/{uploads.setdefault(real, folder)}/{real.name}"
 
-        shown = {**spec.link_mounts, **{path: path for path in (*spec.data, *spec.outputs)}}
+        shown = {
+            **spec.link_mounts,
+            **{path: path for path in (*spec.data, *spec.outputs, *spec.inputs.values())},
+        }
         # The source of an `at` may come with its links resolved, and a claim names it as written.
         written = {path.resolve(): path for path in spec.data}
-        mounts = []
+        mounts, links = [], {**spec.links, **spec.inputs}
         for target, source in shown.items():
+            if target == source.resolve() and target.is_relative_to(results.trials):
+                uploaded(source)
+                # A file may name the path that its run had in its own pod, as a list of paths does.
+                run = Path(*target.relative_to(results.trials).parts[:2])
+                if len(run.parts) == 2 and not Path(spec.id.path).is_relative_to(run):
+                    links[str(TRIALS / run)] = results.trials / run
+                continue
             held = self.holding(source) or self.holding(written.get(source, source))
             claim, place = held or (None, uploaded(source))
             mounts.append(Mount(target, claim, place, read_only=target not in spec.outputs))
-        inputs = {place: ROOT / uploaded(folder) for place, folder in spec.inputs.items()}
+        if any(path.is_relative_to(results.path) for path in uploads):
+            tree = f"inputs/results/{results.path.name}"
+            mounts.append(Mount(results.path, None, tree, read_only=True))
         if uploads:
             mounts.append(Mount(ROOT / "inputs", None, "inputs", read_only=True))
-        return Layout(mounts, {**spec.links, **inputs}, list(uploads))
+        return Layout(mounts, links, uploads)
