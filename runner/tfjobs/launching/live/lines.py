@@ -57,10 +57,15 @@ def metrics_line(position: Position, width: int) -> str:
     return _as_many_as_fit(parts, " ", width)
 
 
+def _epoch(number: int, total: int | None) -> str:
+    """A loop that has done its last turn stands at the one after it, which never comes."""
+    return f"epoch {min(number, total)}/{total}" if total else f"epoch {number}/?"
+
+
 def position_cells(execution: Execution, position: Position) -> list[str]:
     """Returns the epoch, the memory, its limit, the time so far and the time left."""
     return [
-        "" if position.epoch is None else f"epoch {position.epoch + 1}/{position.epochs or '?'}",
+        "" if position.epoch is None else _epoch(position.epoch + 1, position.epochs),
         format_size((position.memory_mib or 0) * MIB),
         f"of {format_size(execution.attempts[-1].request.memory_limit)}",
         format_duration(position.elapsed_s),
