@@ -161,6 +161,10 @@ class Executor(ABC):
     def refusals(self, job: Job) -> list[Refusal]:
         """Returns the job's keys that this executor cannot honour."""
 
+    def claims_of(self, job: Job) -> Mapping[str, str]:
+        """Returns the cluster's volume for each `data` path that is not read from this machine."""
+        return {}
+
     @abstractmethod
     def prepare(self, job: Job, say: Say) -> Runtime:
         """Builds or finds what the job's trials run in."""

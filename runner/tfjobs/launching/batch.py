@@ -17,6 +17,7 @@ from ..planning.matching import surprises, why_no_best, why_unmatched
 from ..planning.packing import SMALLEST_GPU_CAP_MIB, gpu_memory_cap_mib
 from ..planning.plan import JobVersion
 from ..planning.trials import provenance_of
+from ..results.claims import why_data_would_mix
 from ..results.folder import ResultsFolder
 from ..results.provenance import Provenance, read_provenance
 from ..results.records import read_plan
@@ -202,6 +203,8 @@ def require_runnable(batch: Batch, executor: Executor) -> None:
     for job in (planned.job for planned in batch.jobs.values()):
         for place, problem in executor.refusals(job):
             report(job, place, problem)
+        if mix := why_data_would_mix(executor.results, job.name, job.data, executor.claims_of(job)):
+            report(job, ("data",), mix)
         try:
             if executor.capabilities.mounts_data:
                 _ = batch.jobs[job.name].link_mounts  # Finding them refuses any unsafe link.

@@ -19,6 +19,7 @@ from ..manifest.paths import on_host
 from ..planning.actions import CreateRun, StartAttempt
 from ..planning.capacity import Capacity, Size
 from ..planning.packing import gpu_memory_cap_mib
+from ..results.claims import record_claims
 from ..results.code import CodeStore, JobAccess, LaunchedCode
 from ..results.folder import ResultsFolder
 from ..results.provenance import write_provenance
@@ -65,6 +66,7 @@ class Stager:
         self.notes += filter(None, [self._versions.git.problem])  # Asked while the copy is new.
         for planned in self.batch.jobs.values():
             write_provenance(self.results, planned.provenance)
+            record_claims(self.results, planned.job.name, self.executor.claims_of(planned.job))
             for written in planned.job.outputs:
                 on_host(self.batch.manifest.root, written).mkdir(exist_ok=True)
 

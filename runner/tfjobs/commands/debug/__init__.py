@@ -14,6 +14,7 @@ from ...analysis.text import label
 from ...core.errors import UsageError
 from ...core.files import remove_tree
 from ...executors.foreground import handling
+from ...results.claims import read_claims
 from ...results.folder import ResultsFolder
 from ..output import say
 from ..trial_choice import choose_trial
@@ -43,6 +44,10 @@ def run(
     with _scratch_folder() as scratch:
         read = with_current_code if current else as_it_ran
         original = read(results, row.execution, scratch.snapshot)
+        original.notes.extend(
+            f"the trial read {path} from the claim {claim}. This run reads this machine's {path}."
+            for path, claim in read_claims(results).get(row.trial.job, {}).items()
+        )
         if into:
             export(original, row, into)
             return 0

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -46,7 +46,6 @@ from .leftovers import leftovers_of
 from .outbound import Outbound
 from .pods import Image, PodPlan, store_variables
 from .site import REGISTRY_VARIABLE, STORE_VARIABLE, Site
-from .sources import changed_sources, record_sources
 from .volumes import Claims
 
 # A namespace's rights do not show the nodes, and a cluster may add larger ones on demand.
@@ -146,8 +145,10 @@ class KubernetesExecutor(Executor):
     def refusals(self, job: Job) -> list[Refusal]:
         assert self._manifest and self._wanted
         found = refusals.in_the_manifest(job, self._manifest, self._claims)
-        found += changed_sources(self.results, job.name, self._claims.sources_of(job))
         return found or refusals.by_the_cluster(job, self._wanted, self._settings.pod)
+
+    def claims_of(self, job: Job) -> Mapping[str, str]:
+        return self._claims.sources_of(job)
 
     def prepare(self, job: Job, say: Say) -> Runtime:
         from .images import publish  # The Docker SDK is slow to import, and only this needs it.
@@ -155,7 +156,6 @@ class KubernetesExecutor(Executor):
         assert self._manifest
         runtime, image = publish(job, self._registry, self._settings.architecture, say)
         self._images[runtime.image] = image
-        record_sources(self.results, job.name, self._claims.sources_of(job))
         outputs = [on_host(self._manifest.root, written) for written in job.outputs]
         for written in job.data:
             if not self._claims.holding(path := on_host(self._manifest.root, written)):

@@ -38,10 +38,10 @@ class Claims:
                 return claim, str(place) if place.parts else ""
         return None
 
-    def sources_of(self, job: Job) -> dict[str, str | None]:
-        """Returns the claim and folder for each of the job's `data`, or None for an upload."""
+    def sources_of(self, job: Job) -> dict[str, str]:
+        """Returns the claim and folder for each of the job's `data` that is not uploaded."""
         held = {path: self.holding(on_host(self._root, path)) for path in job.data}
-        return {path: its and "/".join(filter(None, its)) for path, its in held.items()}
+        return {path: "/".join(filter(None, its)) for path, its in held.items() if its}
 
     def layout_of(self, spec: AttemptSpec, results: ResultsFolder) -> Layout:
         """Shows each path where this machine has it, so that links mean the same in both."""
