@@ -13,6 +13,7 @@ from typing import Any
 from ..protocol.cells import is_from_a_notebook
 from ..resume import user_code
 from ..system.shutdown import leave
+from .as_written import as_written
 
 _WORKER = os.path.join(Path(__file__).parents[1], "")
 
@@ -52,6 +53,9 @@ class Debugger(pdb.Pdb):
         if line and is_from_a_notebook(path, linecache.getlines(path)):
             entry = entry.replace(lprefix, f" [{user_code.place(path, line)}]{lprefix}", 1)
         return entry.removeprefix(self._project)
+
+    def message(self, msg: str, *args: Any, **kwargs: Any) -> None:
+        super().message(as_written(str(msg)), *args, **kwargs)
 
     def set_quit(self) -> None:
         """Ends the trial. pdb would raise an exception, which the script could catch."""

@@ -14,6 +14,7 @@ from ..protocol import ScriptEnding
 from ..protocol.cells import is_from_a_notebook
 from ..recording.arrivals import UnusedValueError
 from ..resume.user_code import place
+from .as_written import as_written
 
 _WORKER = str(Path(__file__).parents[1])
 _LONGEST_LINE = 1000
@@ -82,7 +83,7 @@ def describe(frame: traceback.FrameSummary, work_dir: str) -> str:
     path = os.path.relpath(os.path.realpath(frame.filename), os.path.realpath(work_dir))
     where = _cell_of(frame.filename, frame.lineno or 0) or f"{path}:{frame.lineno}"
     function = "" if frame.name == "<module>" else f" in {frame.name}"
-    return f"{where}{function}: {(frame.line or '')[:200]}"
+    return f"{where}{function}: {as_written(frame.line or '')[:200]}"
 
 
 def print_traceback(error: BaseException) -> None:
@@ -92,7 +93,7 @@ def print_traceback(error: BaseException) -> None:
     if frames or isinstance(error, UnusedValueError):
         report.stack = traceback.StackSummary.from_list(frames)
     text = _FRAME.sub(lambda m: _cell_of(m[1], int(m[2])) or m[0], "".join(report.format()))
-    print(text, end="", file=sys.stderr)
+    print(as_written(text), end="", file=sys.stderr)
 
 
 def missing_paths(error: BaseException) -> list[str]:
