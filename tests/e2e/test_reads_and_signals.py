@@ -3,6 +3,7 @@
 import json
 
 import tfjobs
+from support import BASE_IMAGE, Project
 
 # The signals' names are put together, as they would be out of sight in a library.
 SCRIPT = """
@@ -32,10 +33,12 @@ def unused_alarm():
 """
 
 
-def test_no_file_seems_missing_and_only_a_disturbed_trial_starts_again(project):
+def test_no_file_seems_missing_and_only_a_disturbed_trial_starts_again(tmp_path, executor):
+    project = Project(tmp_path / "project", executor)
     project.write("train.py", SCRIPT)
     names = ("shell", "alarm", "unused_alarm")
-    project.manifest(*({"name": name, "run": f"train.py:{name}"} for name in names))
+    keys = {"software": {"image": BASE_IMAGE}} if executor == "docker" else {}
+    project.manifest(*({"name": name, "run": f"train.py:{name}", **keys} for name in names))
     manifest = project.root / "manifest.json"
     trials = tfjobs.launch(manifest, executor=project.executor, quiet=True).trials.set_index("job")
 
