@@ -15,7 +15,7 @@ from tfjobs.software import environments
 from tfjobs.software.wheels import Machine
 from tfjobs.source.program import Program
 from tfjobs.source.routing import route_job
-from tfjobs_worker.entries.failures import last_line
+from tfjobs_worker.entries import failures
 
 THIS = "Python {}.{}".format(*sys.version_info)
 NEWER = "later syntax = 1\n"  # No Python reads this, as 3.11 does not read `type Rate = float`.
@@ -75,10 +75,13 @@ def test_an_export_sets_its_values_first_in_a_script_of_newer_syntax(script, exp
     assert with_import(script.encode(), "first").decode() == expected
 
 
-def test_a_trial_names_the_python_that_cannot_read_its_script():
+def test_a_trial_names_the_python_that_cannot_read_its_script(monkeypatch, capsys):
     with pytest.raises(SyntaxError) as raised:
         compile(NEWER, "train.py", "exec")
-    assert last_line(raised.value).endswith(f"(train.py, line 1) in {THIS}")
+    assert failures.last_line(raised.value).endswith(f"(train.py, line 1) in {THIS}")
+    monkeypatch.setattr(failures, "_WORKER", __file__)  # Every frame is then the worker's.
+    failures.print_traceback(raised.value)
+    assert capsys.readouterr().err.startswith('  File "train.py", line 1')
 
 
 @pytest.mark.parametrize(

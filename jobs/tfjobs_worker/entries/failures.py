@@ -90,7 +90,7 @@ def print_traceback(error: BaseException) -> None:
     """As Python would, less the worker's frames."""
     report = traceback.TracebackException.from_exception(error)
     frames = [frame for frame in report.stack if not frame.filename.startswith(_WORKER)]
-    if frames or isinstance(error, UnusedValueError):
+    if frames or isinstance(error, UnusedValueError | SyntaxError):
         report.stack = traceback.StackSummary.from_list(frames)
     text = _FRAME.sub(lambda m: _cell_of(m[1], int(m[2])) or m[0], "".join(report.format()))
     print(as_written(text), end="", file=sys.stderr)
