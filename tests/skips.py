@@ -11,6 +11,7 @@ HOW_TO_GET = {
     "no engine at": "run them on a machine without /var/run/docker.sock",
     "TensorFlow": "leave out --quick",
     "Slurm": 'as root on Debian, run eval "$(scripts/test-cluster start)"',
+    "Kubernetes": 'as root on Debian, run eval "$(scripts/test-kubernetes start)"',
     "Apptainer": 'as root on Debian, run eval "$(scripts/test-cluster start)"',
     "other engines": "as root on Debian, set TFJOBS_TEST_ENGINES='podman podman-rootless'",
     "engine": ENGINE,

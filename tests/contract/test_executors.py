@@ -15,6 +15,7 @@ import pandas as pd
 import psutil
 import pytest
 
+from kubernetes_cluster import pod_project
 from support import Project, wait_until
 
 ALLOCATE = """
@@ -34,17 +35,26 @@ def hide_tensorflow(folder):
     return folder
 
 
-@pytest.fixture(params=["docker", "docker-fork", "process", "process-fork", "slurm", "toy"])
+EXECUTORS = ["docker", "docker-fork", "kubernetes", "process", "process-fork", "slurm", "toy"]
+
+
+@pytest.fixture(params=EXECUTORS)
 def project(request, tmp_path):
     executor, _, isolation = request.param.partition("-")
     if host := {"docker": "engine", "slurm": "cluster"}.get(executor):
         request.getfixturevalue(host)
     defaults = {"isolation": isolation or "container", "resources": {"cpus": 0.5}}
+    root = tmp_path / "my stüdy: 100%"
+    if executor == "kubernetes":
+        with pod_project(root, request.getfixturevalue("needs"), **defaults) as project:
+            yield project
+            project.assert_nothing_is_left()
+        return
     if request.param == "process-fork":  # Under Docker, the parent imports the real TensorFlow.
         defaults["env"] = {"PYTHONPATH": str(hide_tensorflow(tmp_path / "hidden"))}
     if executor == "docker" and (image := os.environ.get("TFJOBS_TEST_IMAGE")):
         defaults["software"] = {"image": image}  # For an engine that cannot reach an index.
-    project = Project(tmp_path / "my stüdy: 100%", executor, **defaults)
+    project = Project(root, executor, **defaults)
     if executor == "toy":
         can_hide = subprocess.run("unshare -rm true", shell=True).returncode == 0
         request.getfixturevalue("needs")(can_hide, "root, or user namespaces")
@@ -269,6 +279,8 @@ def test_when_everything_is_killed_only_the_trials_in_flight_run_again(project):
     wait_until(lambda: len(project.starts()) == 2)
     launcher.kill()
     launcher.communicate()
+    if project.executor == "kubernetes":
+        project.kill_every_trial()
     for container in project.containers():
         container.remove(force=True, v=True)
     for process in project.processes():

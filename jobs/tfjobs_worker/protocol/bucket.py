@@ -15,6 +15,10 @@ _BUFFER = 8 << 20
 _MOST_UNSENT = 32 << 20
 
 
+class DamagedError(OSError):
+    """The store answered, but with something other than a whole archive."""
+
+
 class _Paced(io.RawIOBase):
     """Waits for an upload now and then. Arrow would hold all that is not sent yet in memory."""
 
@@ -81,8 +85,8 @@ class Bucket:
         with self._files.open_input_stream(self.path(key), None, _BUFFER) as stream:
             try:
                 unpack(stream, folder)
-            except tarfile.TarError as error:
-                raise OSError(f"{self.path(key)} did not arrive whole: {error}") from error
+            except (tarfile.TarError, ValueError) as error:
+                raise DamagedError(f"{self.path(key)} did not arrive whole: {error}") from error
 
     def delete(self, key: str) -> None:
         with suppress(FileNotFoundError):

@@ -44,7 +44,7 @@ from .following import Follower, Open
 from .inbound import Mirror
 from .leftovers import leftovers_of
 from .outbound import Outbound
-from .pods import Image, PodPlan, store_variables
+from .pods import STORE_SETTINGS, Image, PodPlan, store_variables
 from .site import REGISTRY_VARIABLE, STORE_VARIABLE, Site
 from .volumes import Claims
 
@@ -53,7 +53,7 @@ _ASSUMED_MEMORY = 16 * GIB
 _READ_AGAIN_S = 1.0
 _CRON_VARIABLES = (
     *("KUBECONFIG", REGISTRY_VARIABLE, STORE_VARIABLE, "PATH"),  # A login plugin may be on PATH.
-    *("AWS_PROFILE", "AWS_REGION", "AWS_ENDPOINT_URL", "GOOGLE_APPLICATION_CREDENTIALS"),
+    *("AWS_PROFILE", "GOOGLE_APPLICATION_CREDENTIALS", *STORE_SETTINGS),
 )
 
 
@@ -156,6 +156,8 @@ class KubernetesExecutor(Executor):
         assert self._manifest
         runtime, image = publish(job, self._registry, self._settings.architecture, say)
         self._images[runtime.image] = image
+        if not self.results.is_locked():  # This is `tfjobs build`, which makes no results.
+            return runtime
         outputs = [on_host(self._manifest.root, written) for written in job.outputs]
         for written in job.data:
             if not self._claims.holding(path := on_host(self._manifest.root, written)):

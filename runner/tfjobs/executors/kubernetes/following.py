@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, ProcessExit, StopReason, read_record
+from tfjobs_worker.protocol.bucket import DamagedError
 from tfjobs_worker.protocol.shipments import STOP
 
 from ..base import Termination
@@ -20,6 +21,7 @@ from .pods import GRACE_PERIOD_S
 _REFRESH_S = 2.0
 _MOST_REFRESHING_S = 0.5  # With many pods, each is read less often.
 _MISSING_S = 45.0  # A store that is starting up may deny having an object.
+_PASSING_S = 3.0  # A read fails if the pod replaces the object at that moment.
 _REMINDER_S = 600.0
 
 
@@ -41,6 +43,7 @@ class Follower:
     def __init__(self, connection: Connection, dispatcher: Dispatcher, scratch: Path) -> None:
         self._connection, self._dispatcher, self._scratch = connection, dispatcher, scratch
         self.delay_reason: str | None = None
+        self._failing_since: float | None = None
         self._told_at: dict[str, float] = {}
 
     def look_at(self, attempts: Mapping[str, Open]) -> None:
@@ -68,7 +71,11 @@ class Follower:
         except OSError as error:
             if error.filename or error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            reasons.insert(0, f"waiting for the store: {error}")
+            self._failing_since = self._failing_since or time.monotonic()
+            if time.monotonic() - self._failing_since > _PASSING_S:
+                reasons.insert(0, f"waiting for the store: {error}")
+        else:
+            self._failing_since = None
         self._tell([reason for reason in reasons if reason])
 
     def tell_to_stop(self, attempt: Open) -> None:
@@ -96,7 +103,7 @@ class Follower:
         has_sent_all = ending.code is not None and not (ending.lost or ending.out_of_memory)
         try:
             attempt.mirror.freeze(self._scratch, must_be_complete=has_sent_all)
-        except FileNotFoundError as error:
+        except (FileNotFoundError, DamagedError) as error:
             attempt.missing_since = attempt.missing_since or time.monotonic()
             if time.monotonic() - attempt.missing_since < _MISSING_S:
                 return

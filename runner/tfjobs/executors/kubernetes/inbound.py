@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, read_record, replacing
 from tfjobs_worker.protocol.archives import names_within, unpack
-from tfjobs_worker.protocol.bucket import Bucket
+from tfjobs_worker.protocol.bucket import Bucket, DamagedError
 from tfjobs_worker.protocol.links import links_in, repoint
 from tfjobs_worker.protocol.shipments import SHIPMENT_FILE, TRIALS, Keys, Shipment
 
@@ -56,14 +56,13 @@ class Mirror:
 
     def refresh(self) -> bool:
         """Returns whether there were newer records."""
+        is_over = self.is_frozen or self.is_complete
+        version = None if is_over else self._bucket.version(self._keys.shipment)
+        is_newer = version not in (None, self._version) and self._read()
         self.read_at = time.monotonic()
-        if self.is_frozen or self.is_complete:
-            return False
-        version = self._bucket.version(self._keys.shipment)
-        if version in (None, self._version) or not self._read():
-            return False
-        self._version = version
-        return True
+        if is_newer:
+            self._version = version
+        return is_newer
 
     def _read(self) -> bool:
         try:
@@ -75,8 +74,10 @@ class Mirror:
             try:
                 unpack(io.BytesIO(gzip.decompress(packed)), arrived)
                 shipment = read_record(arrived / SHIPMENT_FILE, Shipment)
-            except (EOFError, ValueError, zlib.error, tarfile.TarError) as error:
-                raise OSError(f"{self._keys.shipment} did not arrive whole: {error}") from error
+            except (EOFError, ValueError, gzip.BadGzipFile, zlib.error, tarfile.TarError) as error:
+                raise DamagedError(
+                    f"{self._keys.shipment} did not arrive whole: {error}"
+                ) from error
             (arrived / SHIPMENT_FILE).unlink()
             for name in _files_in(arrived):
                 (self.files.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -15,10 +15,11 @@ from .api import Json
 from .objects import ATTEMPT_LABEL, FOLDER_LABEL, RECEIVER, SENDER, TRIAL, TRIAL_LABEL
 
 GRACE_PERIOD_S = 60  # For the trial to end, and its last checkpoint to be sent.
-STORE_VARIABLES = (
-    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION"),
-    *("AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_EC2_METADATA_DISABLED"),
+STORE_SETTINGS = (
+    *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
+    "AWS_EC2_METADATA_DISABLED",
 )
+_STORE_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _GPU = "nvidia.com/gpu"
 _USER_ID = 1000
 _KEPT_S = 7 * 24 * 3600  # How long a finished Job waits for a launcher. Its results wait for ever.
@@ -86,7 +87,8 @@ class PodPlan:
 
 def store_variables() -> dict[str, str]:
     """Returns what a pod needs in order to reach the store as this process does."""
-    found = {name: os.environ[name] for name in STORE_VARIABLES if os.environ.get(name)}
+    names = (*_STORE_KEYS, *STORE_SETTINGS)
+    found = {name: os.environ[name] for name in names if os.environ.get(name)}
     if path := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
         found[GOOGLE_KEY_VARIABLE] = Path(path).read_text()
         found["GOOGLE_APPLICATION_CREDENTIALS"] = str(_GOOGLE_KEY)
