@@ -159,6 +159,7 @@ def pod_project(root, needs, **defaults):
             first = PodProject(state / "first-launch")
             first.job("")
             first.launch("--fresh")
+            first.namespace.delete()
             (state / "has-the-image").touch()
     project = PodProject(root, **defaults)
     try:

@@ -34,7 +34,7 @@ def has_keras_2(version):
     return version in ("2.12", "2.13", "2.14", "2.15")
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"

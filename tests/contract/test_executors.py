@@ -126,9 +126,10 @@ def test_each_way_of_failing_is_told_apart_and_harms_no_other_trial(project):
         """,
     )
     ways = ["raise", "exit", "vanish", "crash", "kill", "fine"]
+    limit = "10s" if project.executor == "kubernetes" else "2s"  # Seven pods start at once.
     project.manifest(
         {"name": "ways", "run": "train.py:train", "grid": {"how": ways}},
-        {"name": "slow", "run": "train.py:train", "params": {"how": "wrap_up"}, "timeout": "2s"},
+        {"name": "slow", "run": "train.py:train", "params": {"how": "wrap_up"}, "timeout": limit},
     )
     done = project.launch(expect=1)
 

@@ -201,10 +201,12 @@ def test_plan_refuses_what_cannot_work(project):
     project.manifest(
         {**job, "name": "share", "resources": {"gpus": 0.5}, "network": False},
         {**job, "name": "fork", "isolation": "fork", "outputs": ["out"]},
+        {**job, "name": "reader", "data": ["out"]},
         {**job, "name": "plain"},
     )
     said = project.run("plan", "manifest.json", "--executor", "kubernetes", expect=2).output
     for words in ("only whole cards", "needs its network", "each attempt is a pod", "nodeSelectr"):
         assert words in said
     assert "pods cannot write to 'out'" in said and "is no path in `data`" in said
+    assert "may read the `outputs` of fork" in said
     assert project.in_the_namespace() == []

@@ -38,8 +38,11 @@ class Bucket:
     """The objects under one address. A missing one is FileNotFoundError, and an outage OSError."""
 
     def __init__(self, address: str) -> None:
-        from pyarrow import fs
+        from pyarrow import __version__, fs
 
+        if address.startswith("s3:") and int(__version__.partition(".")[0]) >= 21:
+            # With this, a small object takes one request and not the three of a multipart upload.
+            address += f"{'&' if '?' in address else '?'}allow_delayed_open=true"
         self._files, self._root = fs.FileSystem.from_uri(address)
 
     def path(self, key: str) -> str:

@@ -1,6 +1,7 @@
 """What `plan` refuses: keys that a pod cannot honour, and Jobs that the cluster would not take."""
 
 import uuid
+from itertools import chain, product, starmap
 from pathlib import Path
 
 from tfjobs_worker.protocol.shipments import ROOT, Keys
@@ -32,9 +33,27 @@ def in_the_manifest(job: Job, manifest: Manifest, claims: Claims) -> list[Refusa
                 "`kubernetes.claims`, or write to the working folder, which comes back"
             )
             found.append((("outputs",), problem))
+    if writer := _writer_of_its_inputs(job, manifest):
+        problem = (
+            f"it may read the `outputs` of {writer}, but tfjobs cannot see those change on a "
+            f"claim; have {writer} write to its working folder, and take the files with `needs`"
+        )
+        found.append((("data",) if job.data_writers else ("needs",), problem))
     if job.name == manifest.jobs[0].name:
         found += _unused_claims(manifest)
     return found
+
+
+def _writer_of_its_inputs(job: Job, manifest: Manifest) -> str | None:
+    def outputs(of: Job) -> list[Path]:
+        return [on_host(manifest.root, written) for written in of.outputs]
+
+    def overlap(one: Path, other: Path) -> bool:
+        return one.is_relative_to(other) or other.is_relative_to(one)
+
+    needed = (other for other in manifest.jobs if other.name in {need.job for need in job.needs})
+    sharing = (o.name for o in needed if any(starmap(overlap, product(outputs(o), outputs(job)))))
+    return next(chain(job.data_writers, sharing), None)
 
 
 def _unused_claims(manifest: Manifest) -> list[Refusal]:
