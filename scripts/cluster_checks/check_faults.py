@@ -111,7 +111,7 @@ def main() -> None:
     finally:
         storm.launcher.terminate()
     outcomes, trials = stormy.outcomes(), stormy.table()
-    endings = Counter(outcome["cause"] or outcome["status"] for outcome in outcomes)
+    endings = Counter(outcome["cause"] or outcome["verdict"] for outcome in outcomes)
     ledgers = [
         Counter((stormy.root / "ledger" / str(n)).read_text().split()) for n in trials.param_N
     ]

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from kubernetes_cluster import NEEDED, cluster_state
+from kubernetes_cluster import NEEDED, cluster_state, put_the_image_on_the_node
 from support import Project
 
 
 def new_folder(given: Path | None) -> Path:
     if not cluster_state():
         sys.exit(f"this needs {NEEDED}")
+    put_the_image_on_the_node()
     folder = Path(tempfile.mkdtemp(prefix="tfjobs-check-", dir=given))
     print(f"working in {folder}", flush=True)
     return folder

@@ -74,7 +74,7 @@ def test_an_evicted_pod_and_one_deleted_by_force_are_lost_and_go_on_from_their_c
     follower.terminate()
     follower.communicate()
     evicted, deleted, last = project.outcomes()
-    assert (evicted["cause"], deleted["cause"], last["status"]) == ("lost", "lost", "succeeded")
+    assert (evicted["cause"], deleted["cause"], last["verdict"]) == ("lost", "lost", "succeeded")
     assert "EvictionByEvictionAPI" in evicted["error"]
     [log] = project.results.glob("trials/*/*/attempt-3/log.txt")
     assert "at 4" in log.read_text() and "at 3" not in log.read_text()

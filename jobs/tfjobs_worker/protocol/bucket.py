@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import tarfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -17,6 +17,13 @@ _MOST_UNSENT = 32 << 20
 
 class DamagedError(OSError):
     """The store answered, but with something other than a whole archive."""
+
+
+def _release_buffers() -> None:
+    """Without this, pyarrow 21 grows by 10 MiB with each object or part that it writes to S3."""
+    import pyarrow
+
+    pyarrow.default_memory_pool().release_unused()
 
 
 class _Paced(io.RawIOBase):
@@ -31,6 +38,7 @@ class _Paced(io.RawIOBase):
         if self._unsent > _MOST_UNSENT:
             self._stream.flush()
             self._unsent = 0
+            _release_buffers()
         return len(chunk)
 
 
@@ -75,13 +83,21 @@ class Bucket:
         with self._files.open_input_file(self.path(key)) as file:
             return bytes(file.read())
 
+    @contextmanager
+    def _writing(self, key: str) -> Iterator[Any]:
+        try:
+            with self._files.open_output_stream(self.path(key), compression=None) as stream:
+                yield stream
+        finally:
+            _release_buffers()
+
     def write(self, key: str, content: bytes) -> None:
-        with self._files.open_output_stream(self.path(key), compression=None) as stream:
+        with self._writing(key) as stream:
             stream.write(content)
 
     def upload(self, key: str, folder: Path, names: Iterable[str] | None = None) -> None:
         """Stores an archive. One that fails may leave a part, so name it only once this returns."""
-        with self._files.open_output_stream(self.path(key), compression=None) as stream:
+        with self._writing(key) as stream:
             pack(cast(IO[bytes], _Paced(stream)), folder, names)
 
     def download(self, key: str, folder: Path) -> None:

@@ -199,6 +199,7 @@ def _container(plan: PodPlan, name: str, command: list[str]) -> Json:
 
 def _courier(plan: PodPlan, name: str, command: list[str]) -> Json:
     env = {STORE_VARIABLE: plan.store, "LD_PRELOAD": "", "PYTHONUTF8": "1"}
+    env["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # Its own holds on to more.
     return _container(plan, name, command) | {
         "env": _variables(env) + _secret_variables(plan, "store", plan.store_env),
         "resources": {
