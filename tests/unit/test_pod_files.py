@@ -107,3 +107,9 @@ def test_data_is_uploaded_again_if_it_gains_an_empty_folder(tmp_path, bucket):
     (tmp_path / "photos" / "dogs").mkdir()
     bucket.download(upload(), tmp_path / "pod")
     assert sorted(os.listdir(tmp_path / "pod" / "photos")) == ["cats", "dogs"]
+
+
+def test_a_missing_bucket_is_refused_and_a_missing_folder_is_not(tmp_path):
+    Bucket((tmp_path / "new").as_uri()).require_the_bucket()
+    with pytest.raises(OSError, match=r"no bucket /misspelt$"):
+        Bucket("file:///misspelt/tfjobs").require_the_bucket()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -58,7 +59,14 @@ class Bucket:
 
     def require_the_bucket(self) -> None:
         """Lists a folder that nothing is put in, since a user's rights may end at the address."""
-        self.folders("unused")
+        from pyarrow import fs
+
+        self.folders("unused")  # To this, a missing bucket is an empty one.
+        name, is_missing = re.sub(r"(?<=.)/.*", "", self._root), False
+        with suppress(OSError):  # Those rights may not let the user ask.
+            is_missing = self._files.get_file_info(name).type == fs.FileType.NotFound
+        if is_missing:
+            raise FileNotFoundError(f"there is no bucket {name}")
 
     def folders(self, folder: str) -> list[str]:
         from pyarrow import fs
