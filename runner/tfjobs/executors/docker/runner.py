@@ -80,7 +80,9 @@ class ContainerRunner(Runner):
             self.wake_up.set()
 
         self._watched.add(name)
-        threading.Thread(target=wait, daemon=True).start()
+        # Podman 4 spends a sixth of a core on each wait, so there the next poll has to do.
+        if not self._engine.info.is_podman:
+            threading.Thread(target=wait, daemon=True).start()
 
     def _state(self, name: str) -> _State:
         answer = self._api.inspect_container(name)["State"]
