@@ -30,15 +30,16 @@ def train(n):
         log(epoch=epoch, loss=loss, val_loss=loss + random.random() / 9, accuracy=1 / (1 + loss))
 """
 REPEATS, METRICS, SLOTS = 2, 16, 16
-# These note when the first chart, and then the last, has reached the screen.
+# These note when the tables, the first chart and the last one have reached the screen.
 STOPWATCH = """
 window.reached = {};
 const note = (name) =>
   requestAnimationFrame(() => setTimeout(() => (reached[name] ??= performance.now())));
 new MutationObserver(() => {
+  if (!reached.page && document.querySelector("#table tbody tr")) note("page");
   if (!reached.first && document.querySelector("#sweep .point")) note("first");
   if (document.querySelector("body[aria-busy=false] #sweep .point")) note("all");
-}).observe(document, { subtree: true, attributeFilter: ["aria-busy"] });
+}).observe(document, { subtree: true, childList: true, attributeFilter: ["aria-busy"] });
 """
 
 
@@ -98,7 +99,7 @@ def main() -> None:
     seconds, size = time.perf_counter() - began, report.stat().st_size / 1e6
     print(f"{machine()}\n{len(rows):,} trials: {report}, {size:.1f} MB, written in {seconds:.1f} s")
     times = opening_times(report, args.rounds)
-    for name, what in (("first", "the page with its first chart"), ("all", "every chart")):
+    for name, what in {"page": "the tables", "first": "one chart", "all": "every chart"}.items():
         print(f"{what}: {spread([its[name] / 1000 for its in times], 2)} s")
 
 

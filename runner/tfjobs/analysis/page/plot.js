@@ -30,7 +30,7 @@ function draw(id, traces, layout, whenEmpty, listeners = {}) {
   waiting.delete(chart);
   chart.classList.toggle("empty", !traces.length);
   if (!traces.length) {
-    Plotly.purge(chart);
+    window.Plotly?.purge(chart);
     chart.textContent = whenEmpty;
     return;
   }
@@ -40,6 +40,7 @@ function draw(id, traces, layout, whenEmpty, listeners = {}) {
 }
 
 function drawNext() {
+  if (document.readyState === "loading") return addEventListener("DOMContentLoaded", drawNext); // Plotly comes last.
   const distance = (chart) => Math.abs(chart.getBoundingClientRect().top - innerHeight / 3);
   const [nearest] = [...waiting.keys()].sort((a, b) => distance(a) - distance(b));
   const drawIt = waiting.get(nearest);
