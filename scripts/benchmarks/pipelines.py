@@ -24,6 +24,7 @@ from tfjobs.results.provenance import write_provenance
 from tfjobs.results.records import Attempt, Execution, execution_folder, write_plan
 from tfjobs.results.serialization import save
 from tfjobs.results.states import AttemptStatus
+from tfjobs.results.trial_record import save_trial
 from tfjobs_worker.protocol import Request, write_record
 
 SCRIPT = "def step(n=0, m=0):\n    pass\n"
@@ -79,7 +80,7 @@ def finish_every_trial(path: Path) -> None:
             files.folder.mkdir(parents=True)
             run.files.mkdir()
             (run.files / "made.txt").write_text(trial.id)
-            save(run.record, trial)
+            save_trial(run.record, trial)
             write_record(files.request, request)
             save(files.outcome, outcome)
             run.attempts.append(Attempt(1, files, request, outcome))

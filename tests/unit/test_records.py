@@ -16,7 +16,8 @@ from tfjobs.results.provenance import Provenance
 from tfjobs.results.serialization import load, save, to_plain
 from tfjobs.results.states import AttemptStatus, Cause
 from tfjobs.results.summary import LaunchSummary
-from tfjobs.results.trial import Trial
+from tfjobs.results.trial import Input, Trial
+from tfjobs.results.trial_record import load_trial, save_trial, unneeded_lists
 
 RELEASED = ROOT / "tests/fixtures/results-format-1/results"
 ADDED_TO_TRIALS = {
@@ -25,6 +26,7 @@ ADDED_TO_TRIALS = {
     "aim": None,
     "given": None,
     "inputs": (),
+    "input_list": None,
     "handed": (),
     "blocked": None,
     "also_counts": None,
@@ -113,3 +115,24 @@ def test_metadata_of_a_newer_format_is_not_taken_for_damage(tmp_path, content, e
     (tmp_path / "tfjobs.json").write_text(content)
     with pytest.raises(error, match=message):
         ResultsFolder(tmp_path).read_metadata()
+
+
+def test_runs_that_take_many_others_share_one_list_and_a_damaged_one_is_written_anew(tmp_path):
+    inputs = tuple(Input(f"inputs/a/{n}", f"a-{n}", 1, f"a-{n}/run-1", "d") for n in range(100))
+    trial = Trial("b", "b", 0, 0, {}, "p", inputs=inputs)
+    first, second = (tmp_path / "trials" / name / "run-1" / "trial.json" for name in "xy")
+    for record in (first, second):
+        record.parent.mkdir(parents=True)
+        save_trial(record, trial)
+
+    assert b"a-1" not in first.read_bytes()
+    assert load_trial(first).inputs == inputs
+    assert load_trial(first).inputs is load_trial(second).inputs
+    assert unneeded_lists(ResultsFolder(tmp_path), [load_trial(first)]) == []
+    [shared] = unneeded_lists(ResultsFolder(tmp_path), [])
+    shared.unlink()
+    with pytest.raises(FileNotFoundError):
+        load_trial(first)
+    shared.write_text("[{")
+    save_trial(second, trial)
+    assert load_trial(first).inputs == inputs

@@ -36,6 +36,7 @@ from ..results.space import (
     usage_of,
 )
 from ..results.states import AttemptStatus
+from ..results.trial_record import unneeded_lists
 from . import streams
 from .output import confirm, say
 
@@ -155,6 +156,8 @@ def file_removals(results: ResultsFolder, retention: Retention | None = None) ->
     launch_ids = {attempt.request.launch_id for e in whole for attempt in e.attempts}
     yield from _removal("the code of old runs", CodeStore(results).unneeded(launch_ids))
     yield from _removal("the records of what old runs read", ReadStore(results).unneeded(whole))
+    in_folders = (execution.trial for execution in every if not execution.is_packed)
+    yield from _removal("the lists of old runs' inputs", unneeded_lists(results, in_folders))
     if retention:
         yield from _packing(results, old)
         idle = list(map(results.summary, idle_launches(past, summaries)))

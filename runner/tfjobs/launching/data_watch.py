@@ -17,7 +17,7 @@ from ..core.units import counted
 from ..results.folder import ResultsFolder
 from ..results.provenance import MIXED_STAMP, read_provenance, write_provenance
 from ..results.records import Execution
-from ..results.serialization import save
+from ..results.trial_record import save_trial
 from ..source.data import DataScan, DataScanner
 from .batch import PlannedJob
 
@@ -127,4 +127,4 @@ class DataWatch:
         execution.trial = replace(
             execution.trial, provenance_id=write_provenance(self._results, provenance)
         )
-        save(execution.record, execution.trial, durable=True)
+        save_trial(execution.record, execution.trial, durable=True)

@@ -25,8 +25,8 @@ from ..results.folder import ResultsFolder
 from ..results.provenance import write_provenance
 from ..results.read_store import inherit_reads
 from ..results.records import Attempt, Execution, execution_folder
-from ..results.serialization import save
 from ..results.states import AttemptStatus
+from ..results.trial_record import save_trial
 from ..source import workdir
 from ..source.handover import hand_over
 from ..source.routing import SEED
@@ -86,7 +86,7 @@ class Stager:
         new = Execution(action.number, folder, action.trial)
         self._versions.list_data_of(action.trial)
         new.folder.mkdir(parents=True)
-        save(new.record, action.trial)
+        save_trial(new.record, action.trial)
         for earlier in earlier_runs:
             if earlier.number == action.checkpoints_from and earlier.checkpoints.exists():
                 inherit_reads(new, earlier)
@@ -98,7 +98,7 @@ class Stager:
         _clear_files(execution)
         if start.inputs != execution.trial.inputs:
             execution.trial = replace(execution.trial, inputs=start.inputs)
-            save(execution.record, execution.trial)
+            save_trial(execution.record, execution.trial)
         had_loops = not (execution.attempts and execution.attempts[-1].request.loops_declined)
         if not start.takes_checkpoints or (start.loops_declined and had_loops):
             remove_tree(execution.checkpoints)

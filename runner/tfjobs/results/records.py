@@ -18,6 +18,7 @@ from .outcome import Outcome
 from .serialization import load, to_plain
 from .states import Cause, TrialStatus
 from .trial import Trial
+from .trial_record import load_trial
 
 _CLEANED_MARK = "cleaned"
 
@@ -227,7 +228,7 @@ def _read_execution(execution: Execution) -> bool:
     numbers = _numbered(names, "attempt-")
     reading, execution.cleaned = execution.record, _CLEANED_MARK in names
     try:
-        execution.trial = load(reading, Trial)
+        execution.trial = load_trial(reading)
         for number in numbers:
             files = execution.attempt_files(number)
             reading = files.request

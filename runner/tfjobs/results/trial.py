@@ -56,6 +56,8 @@ class Trial:
     """A digest of the files and values that its `needs` gave it. A run must have had the same."""
     inputs: tuple[Input, ...] = ()
     """The runs whose files it takes. This is stored with each of its runs, but not in the plan."""
+    input_list: str | None = None
+    """In a run's record: the id of the shared list that holds its `inputs`, if they are many."""
     handed: tuple[str, ...] = ()
     """The names among its `values` that were handed on from a trial that it needs."""
     blocked: str | None = None
