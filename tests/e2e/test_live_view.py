@@ -38,7 +38,7 @@ def test_a_launch_and_a_second_terminal_show_the_same_view(study):
     narrow = on_a_terminal(study, "status", "--watch", columns=40, NO_COLOR="1")
     narrow.expect_exact("val_accuracy=0.75 (best 0.875)")
     lines = plain_lines(narrow.before)
-    assert any(line.startswith("1/2 done") for line in lines)
+    assert any(line.startswith("1/2 done") for line in lines), lines
     assert any(line.startswith("best so far: val_accuracy=0.625") for line in lines)
     assert any(line.endswith("epoch 3/?") for line in lines)
     assert max(map(cell_len, lines)) <= 40

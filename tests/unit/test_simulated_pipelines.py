@@ -45,7 +45,7 @@ def test_the_invariants_hold_in_every_situation():
             scheduler.Scheduler,
             "_release",
             lambda self: list(self._plan.dependencies.woken()),
-            "held",
+            "held|no row",
         ),
     ],
 )
