@@ -260,5 +260,6 @@ def test_units():
 
 def test_the_schema_describes_what_people_write():
     job = json_schema()["$defs"]["JobKeys"]["properties"]
+    assert job["max_age"]["description"] == "Results older than this are made again."
     assert job["timeout"]["anyOf"][0]["type"] == "string"
     assert {"enum": ["auto", "off"], "type": "string"} in job["recycle"]["anyOf"]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..results.dataset import batches_of
+from ..results.recorded import batches_of
 from ..results.rows import Row
 
 
@@ -27,7 +27,7 @@ def points_of(row: Row) -> Iterator[Point]:
     next_step = 0
     for batch in batches_of(attempt) if attempt else ():
         columns = [column.to_pylist() for column in batch.columns[:-1]]
-        times = batch["time"].cast("int64").to_pylist()
+        times = batch["time"].view("int64").to_pylist()
         for call, phase, epoch, name, value, time in zip(*columns, times, strict=True):
             if phase in ("train", "val"):
                 step = epoch + offsets.setdefault(call, max(0, next_step - epoch))

@@ -11,8 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from tfjobs_worker.protocol import replacing
 
 from ..core.averages import mean
@@ -115,7 +113,9 @@ def write_report(
 
 
 @cache
-def _template() -> jinja2.Template:
+def _template() -> Any:
+    import jinja2
+
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(_PAGE), autoescape=True)
     environment.filters.update(values_text=values_text, printable=printable)
     return environment.get_template("report.html")

@@ -4,6 +4,7 @@ Each command hands over to its module in `commands`, and imports that only when 
 `--help` is instant. It may use `commands`, `core` and the registry of `executors`.
 """
 
+import gc
 import sys
 
 import click
@@ -34,6 +35,8 @@ for module in (launching, reading, debugging, analysis, setup, completion):
 
 def main() -> None:
     keep_pandas_out()  # No command needs pandas, and it is slow to import.
+    # Modules and records live to the end, so frequent collections would cost time and free little.
+    gc.set_threshold(100_000)
     streams.install()
     try:
         with os_errors_as_machine_errors():
@@ -47,4 +50,5 @@ def main() -> None:
         status = error.exit_code
     except click.Abort:
         status = EXIT_INTERRUPTED
+    gc.freeze()  # This spares the collections that Python makes as it exits.
     sys.exit(status or 0)

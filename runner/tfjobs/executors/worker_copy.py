@@ -1,6 +1,11 @@
 """Copying the worker for trials to run, so that it always matches the host."""
 
 import compileall
+import os
+import shutil
+import time
+from contextlib import suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from tfjobs_worker import protocol
@@ -17,9 +22,19 @@ def copy_worker(into: Path) -> Path:
     sources = {str(p.relative_to(package)): p.read_text("utf-8") for p in package.rglob("*.py")}
     root = into / f"worker-{digest(sources)}"
     if not (root / "complete").exists():
-        for name, text in sources.items():
-            (root / package.name / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / package.name / name).write_text(text, "utf-8")
+        for name in sources:
+            _copy_with_bytecode(package / name, root / package.name / name)
         compileall.compile_dir(root, quiet=2)
         (root / "complete").touch()
     return root
+
+
+def _copy_with_bytecode(source: Path, copy: Path) -> None:
+    """The copy keeps the source's time, so bytecode that was valid need not be compiled again."""
+    bytecode = Path(cache_from_source(str(copy)))
+    for folder in (copy.parent, bytecode.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, copy)
+    os.utime(copy, ns=(time.time_ns(), source.stat().st_mtime_ns))
+    with suppress(OSError):
+        shutil.copyfile(cache_from_source(str(source)), bytecode)

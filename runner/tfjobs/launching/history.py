@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-import pyarrow.parquet as pq
-
 from ..core.errors import UsageError
 from ..manifest import Job
 from ..planning.capacity import Size
@@ -111,6 +109,8 @@ def _observation(job: Job, execution: Execution) -> Observation:
     metrics = Row(replace(execution.trial, score=job.score), execution).metrics
     if not job.search.prune and execution.status != TrialStatus.PRUNED:
         return Observation(metrics)
+    import pyarrow.parquet as pq
+
     with pq.ParquetFile(execution.attempts[-1].files.metrics) as file:
         columns = file.read(["phase", "name", "epoch", "value"]).to_pydict().values()
     curve = [

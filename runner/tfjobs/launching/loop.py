@@ -1,8 +1,10 @@
 """The loop of a launch. It tells the scheduler what happens, and carries out its actions."""
 
+import importlib
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import assert_never
 
 from ..analysis.summary import blocked_lines
@@ -29,6 +31,13 @@ _TICK_S = 0.5
 _STARTS_AT_ONCE = 8
 _QUICK_SAVE_S = 0.1
 _MOST_SHARE_FOR_SAVING = 0.05
+
+
+@cache
+def _import_for_the_results() -> None:
+    """Makes the slow imports while the first trials start, so that no trial waits for them."""
+    for name in ("pyarrow.parquet", "pyarrow.compute", "jinja2"):
+        importlib.import_module(name)
 
 
 class Loop:
@@ -92,6 +101,7 @@ class Loop:
         self._progress.begin(total, lambda: current_rows(plan.trials, self._executions))
 
     def _wait_for_attempts(self) -> None:
+        _import_for_the_results()
         self._progress.show(self._attempts.running, self._executor)
         self._progress.say_why_delayed(self._executor.queue_status().delay_reason)
         self._report.refresh_if_due()

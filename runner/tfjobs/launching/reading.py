@@ -8,7 +8,6 @@ from tfjobs_worker.protocol import Request, read_record
 from ..executors import executor_for, names
 from ..executors.base import Executor, Phase, Termination
 from ..planning.ids import AttemptId
-from ..results.dataset import write_tables
 from ..results.folder import ResultsFolder
 from ..results.records import Execution, read_executions, read_plan
 from ..results.rows import Row, current_rows
@@ -43,6 +42,8 @@ def bring_up_to_date(execution: Execution, executor: Executor) -> None:
 
 def collect(results: ResultsFolder) -> list[Row]:
     """Rebuilds the dataset, and returns its rows."""
+    from ..results.dataset import write_tables
+
     with results.writing_the_dataset():
         rows, executions = read_rows(results)
         write_tables(results, rows, executions)

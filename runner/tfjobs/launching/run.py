@@ -30,7 +30,6 @@ from ..manifest import Manifest
 from ..planning.capacity import Capabilities
 from ..planning.ids import next_launch_id
 from ..planning.plan import Plan
-from ..results.dataset import write_dataset
 from ..results.folder import ResultsFolder
 from ..results.owner import other_owner, record_owner, require_own_folder
 from ..results.records import read_executions, write_plan
@@ -163,11 +162,11 @@ class _Launch:
                 except (MachineError, OSError):
                     with suppress(MachineError, OSError):
                         self._cancel_or_kill(attempts)
-                        write_dataset(results, current_rows(plan.trials, executions), executions)
+                        self._write_dataset(plan, executions)
                     raise
                 except Exception:  # This is a bug in tfjobs, so trials run on for the next launch.
                     with suppress(Exception):
-                        write_dataset(results, current_rows(plan.trials, executions), executions)
+                        self._write_dataset(plan, executions)
                     raise
                 return self._conclude(plan, executions, loop)
 
@@ -220,10 +219,16 @@ class _Launch:
         finally:
             attempts.abandon()
 
+    def _write_dataset(self, plan: Plan, executions: Executions) -> list[Row]:
+        from ..results.dataset import write_dataset
+
+        rows = current_rows(plan.trials, executions)
+        write_dataset(self._results, rows, executions)
+        return rows
+
     def _conclude(self, plan: Plan, executions: Executions, loop: Loop) -> LaunchSummary:
         batch, results = self._batch, self._results
-        every_row = current_rows(plan.trials, executions)
-        write_dataset(results, every_row, executions)
+        every_row = self._write_dataset(plan, executions)
         rows = [row for row in every_row if row.trial.job in batch.jobs]
         for search in plan.searches:
             search.fail_if_the_metric_is_missing()

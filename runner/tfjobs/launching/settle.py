@@ -3,9 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from tfjobs_worker.protocol import write_metrics
 
 from ..core.files import remove_tree
@@ -37,6 +34,9 @@ def settle(execution: Execution, outcome: Outcome) -> None:
 
 
 def _rows_in(parquet: Path) -> int | None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     try:
         return int(pq.read_metadata(parquet).num_rows)
     except (OSError, pa.ArrowException):

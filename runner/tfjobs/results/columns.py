@@ -4,8 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-
 # pandas turns integers into floats as soon as one is missing.
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -22,6 +20,8 @@ def as_text(value: Any) -> str:
 
 def column(values: Sequence[Any]) -> Any:
     """Returns an Arrow array of the narrowest type that holds every value exactly."""
+    import pyarrow as pa
+
     present = [value for value in values if value is not None]
     types = set(map(type, present))
     largest = max((abs(value) for value in present if type(value) is int), default=0)

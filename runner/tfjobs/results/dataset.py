@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfjobs_worker.protocol import (
-    metric_batches,
     metrics_schema,
     partial_name,
     read_samples,
@@ -17,10 +16,11 @@ from tfjobs_worker.protocol import (
 )
 
 from .folder import DATASETS, ResultsFolder
-from .records import Attempt, Execution
-from .rows import Row, models_table, past_rows, table
+from .recorded import BATCH_ROWS, batches_of
+from .records import Execution
+from .row_tables import models_table, table
+from .rows import Row, past_rows
 
-_BATCH_ROWS = 65_536
 _MEMORY = pa.schema(
     {
         "trial_id": pa.string(),
@@ -73,21 +73,6 @@ def _stream(path: Path, schema: Any, tables: Iterable[Any]) -> None:
             writer.write_table(part)
 
 
-def batches_of(attempt: Attempt) -> Iterator[Any]:
-    """Yields an attempt's metric rows, from its journal until its Parquet file is final."""
-    if not (attempt.outcome and attempt.outcome.checksums):
-        batches = metric_batches(attempt.files.journal)
-        if (first := next(batches, None)) is not None:
-            yield first
-            yield from batches
-            return
-    elif attempt.outcome.metric_rows == 0:
-        return
-    if attempt.files.metrics.exists():
-        with pq.ParquetFile(attempt.files.metrics) as file:
-            yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
-
-
 def _labelled_metrics(rows: Sequence[Row], labels: Any, schema: Any) -> Iterator[Any]:
     """Yields tables of metric rows, each row with the columns that name its trial."""
     batches: list[Any] = []
@@ -107,7 +92,7 @@ def _labelled_metrics(rows: Sequence[Row], labels: Any, schema: Any) -> Iterator
             batches.append(batch)
             owners.append(pa.repeat(index, batch.num_rows))
             held += batch.num_rows
-            if held >= _BATCH_ROWS or len(batches) >= 2000:
+            if held >= BATCH_ROWS or len(batches) >= 2000:
                 yield joined()
                 held = 0
     if batches:
@@ -122,5 +107,5 @@ def _memory_tables(rows: Sequence[Row]) -> Iterator[Any]:
         for attempt in row.execution.attempts
         for s in read_samples(attempt.files.memory)
     )
-    while batch := list(islice(samples, _BATCH_ROWS)):
+    while batch := list(islice(samples, BATCH_ROWS)):
         yield pa.table([list(cells) for cells in zip(*batch, strict=True)], schema=_MEMORY)
