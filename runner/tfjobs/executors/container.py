@@ -53,21 +53,23 @@ def _user_name() -> str:
         return "tfjobs"
 
 
-def environment_of(task: Task) -> dict[str, str]:
-    keras, cache = _caches()
+def user_variables(user: str, keras: Path, cache: Path) -> dict[str, str]:
+    """Returns the variables that name the user, and send libraries' caches to writable folders."""
     return {
         # The home is the same as on the host, so that `~/data` means the same. It is read-only.
         "HOME": str(Path.home()),
-        "USER": _user_name(),
+        "USER": user,
         "KERAS_HOME": str(keras),
         "XDG_CACHE_HOME": str(cache),
         "MPLCONFIGDIR": str(cache / "matplotlib"),
         "CUDA_CACHE_PATH": str(cache / "cuda"),
         "SCIKIT_LEARN_DATA": str(cache / "scikit-learn"),
         "TFDS_DATA_DIR": str(cache / "tensorflow-datasets"),
-        **task.runtime.env,
-        **task.env,
     }
+
+
+def environment_of(task: Task) -> dict[str, str]:
+    return {**user_variables(_user_name(), *_caches()), **task.runtime.env, **task.env}
 
 
 class Bind(NamedTuple):

@@ -11,6 +11,7 @@ from tfjobs_worker.protocol.shipments import GOOGLE_KEY_VARIABLE, ROOT, STORE_VA
 
 from ...core.units import MIB
 from ...planning.capacity import Size
+from ..container import user_variables
 from .api import Json
 from .objects import ATTEMPT_LABEL, FOLDER_LABEL, RECEIVER, SENDER, TRIAL, TRIAL_LABEL
 
@@ -227,14 +228,7 @@ def _trial(plan: PodPlan, claims: list[str]) -> Json:
     container["volumeMounts"] += [{"mountPath": path, **mounts[path]} for path in sorted(mounts)]
     cache = ROOT / "cache"
     env = {
-        "HOME": str(Path.home()),  # With this, `~/data` means what it does on the host.
-        "USER": "tfjobs",
-        "KERAS_HOME": str(cache / "keras"),
-        "XDG_CACHE_HOME": str(cache),
-        "MPLCONFIGDIR": str(cache / "matplotlib"),
-        "CUDA_CACHE_PATH": str(cache / "cuda"),
-        "SCIKIT_LEARN_DATA": str(cache / "scikit-learn"),
-        "TFDS_DATA_DIR": str(cache / "tensorflow-datasets"),
+        **user_variables("tfjobs", cache / "keras", cache),
         **plan.env,
         # An image for GPUs would otherwise see all of its node's.
         **(
