@@ -1,24 +1,21 @@
 """The cluster of scripts/test-kubernetes as its administrator sees it, and projects on it."""
 
-import io
 import json
 import os
+import subprocess
 import uuid
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 
-import docker
 import requests
 import yaml
 from filelock import FileLock
 
-from support import BASE_IMAGE, ROOT, Project, wait_until
+from engines import SCRIPT, SMALL_IMAGE
+from support import ROOT, Project, wait_until
 from tfjobs_worker.protocol.bucket import Bucket
 
 NEEDED = "the Kubernetes from scripts/test-kubernetes"
-IMAGE = "tfjobs-test-pods"
-NUMPY = f"numpy=={version('numpy')}"
 _GROUPS = {
     "jobs": "apis/batch/v1",
     "roles": "apis/rbac.authorization.k8s.io/v1",
@@ -105,7 +102,7 @@ class PodProject(Project):
     """Its trials run in an image without TensorFlow, and its `outputs` are on a claim."""
 
     def __init__(self, root, **defaults):
-        super().__init__(root, "kubernetes", **{"software": {"image": IMAGE}, **defaults})
+        super().__init__(root, "kubernetes", **{"software": {"image": SMALL_IMAGE}, **defaults})
         self.namespace = Namespace()
         folder, _, options = os.environ["TFJOBS_KUBERNETES_STORE"].partition("?")
         self._bucket = Bucket(f"{folder}?{options}")
@@ -162,15 +159,8 @@ def put_the_image_on_the_node():
     with FileLock(state / "first-launch.lock"):
         if (state / "has-the-image").exists():
             return
+        subprocess.run([SCRIPT, "build-small"], check=True)
         first = PodProject(state / "first-launch")
-        first.job("", software={"image": BASE_IMAGE})
-        adapted = first.run("build", "manifest.json", "--executor=docker").stdout.split()[-1]
-        # Checkpoints need NumPy.
-        recipe = f"FROM {adapted}\nRUN pip install --break-system-packages --no-cache-dir {NUMPY}"
-        network = os.environ.get("TFJOBS_BUILD_NETWORK")
-        docker.from_env().images.build(
-            fileobj=io.BytesIO(recipe.encode()), tag=IMAGE, network_mode=network, rm=True
-        )
         first.job("")
         first.launch("--fresh")
         first.namespace.delete()
