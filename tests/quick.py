@@ -9,10 +9,12 @@ import pytest
 TESTS = Path(__file__).parent
 WITHOUT_TENSORFLOW = TESTS / "fixtures" / "without_tensorflow"
 SERVICES = {"engine", "cluster"}
+PASSED = "tfjobs/quick-passed"  # A key in pytest's cache.
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="no TensorFlow and no engine")
+    parser.addoption("--after-quick", action="store_true", help="omit what --quick last passed")
 
 
 def pytest_configure(config):
@@ -41,10 +43,24 @@ def _is_quick(item):
     return chosen and not item.get_closest_marker("slow") and SERVICES.isdisjoint(item.fixturenames)
 
 
+def _keep(is_kept, config, items):
+    config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])
+    items[:] = filter(is_kept, items)
+
+
+@pytest.hookimpl(trylast=True)  # By then, xdist has added its group to each id.
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
-        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
-        items[:] = filter(_is_quick, items)
+        _keep(_is_quick, config, items)
+    elif config.getoption("after_quick"):
+        passed = set(config.cache.get(PASSED, []))
+        _keep(lambda item: item.nodeid not in passed, config, items)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("quick") and hasattr(config, "cache"):
+        passed = terminalreporter.stats.get("passed", [])
+        config.cache.set(PASSED, [report.nodeid for report in passed])
 
 
 def pytest_fixture_setup(fixturedef, request):

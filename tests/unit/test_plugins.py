@@ -48,6 +48,8 @@ def test_quick_leaves_out_what_is_slow_and_fails_what_hides_it(run):
     said = run("--quick").stdout
     assert "2 failed, 2 passed, 2 skipped, 2 deselected, 1 error" in said
     assert "quick tests ran TensorFlow" in said
+    left = run("--after-quick", "--collect-only", "-q").stdout
+    assert "6/8 tests collected" in left and "test_imports" in left and "test_plain" not in left
 
 
 def test_a_skip_says_how_to_run_the_test_and_fails_in_ci(run):
