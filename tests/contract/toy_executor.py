@@ -20,7 +20,7 @@ from tfjobs.executors.runner import Task
 from tfjobs.executors.worker_copy import copy_worker
 from tfjobs.planning.capacity import Capabilities, Capacity
 from tfjobs.results.records import work_dir_within
-from tfjobs.source import workdir
+from tfjobs.source import copies
 from tfjobs_worker.protocol import AttemptFiles, Request, read_record, replacing, write_record
 
 
@@ -80,8 +80,8 @@ class ToyExecutor(Executor):
         for place, folder in spec.inputs.items():
             carry_folder(folder, run / place)
         links = {**spec.links, **{place: run / place for place in spec.inputs}}
-        workdir.WorkingFolders(spec.snapshot, run / "spares").fill(
-            Path(request.work_dir), files.folder / workdir.RECORD, spec.rewritten, links
+        copies.WorkingFolders(spec.snapshot, run / "spares").fill(
+            Path(request.work_dir), files.folder / copies.RECORD, spec.rewritten, links
         )
         carry_folder(self.results.trials / spec.id.run_path / "checkpoints", run / "checkpoints")
         write_record(files.request, request)
@@ -114,7 +114,7 @@ class ToyExecutor(Executor):
     def fetch(self, attempt):
         there, here = self.records(attempt), self.files_in_results(attempt)
         work_dir = work_dir_within(there.folder.parent, read_record(here.request, Request))
-        workdir.take_back(work_dir, there.folder / workdir.RECORD, reuse=False)
+        copies.take_back(work_dir, there.folder / copies.RECORD, reuse=False)
         for name in ("files", "checkpoints"):
             carry_folder(there.folder.parent / name, here.folder.parent / name)
         for name in (

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tfjobs import UsageError
 from tfjobs.manifest import Job
-from tfjobs.source import project
+from tfjobs.source import project, scan
 from tfjobs.source.handover import hand_over
 from tfjobs.source.routing import route_job
 
@@ -176,7 +176,7 @@ def test_ignore_files_nest_and_can_take_back(tmp_path):
 def test_a_project_that_is_too_big_names_its_large_paths(tmp_path):
     (tmp_path / "images").mkdir()
     with (tmp_path / "images" / "all.npy").open("wb") as file:
-        file.truncate(project.MOST_BYTES + 1)
-    with pytest.raises(UsageError, match=r'(?s)images: 200 MiB.*"data"'):
+        file.truncate(scan.MOST_BYTES + 1)
+    with pytest.raises(UsageError, match=r'(?s)images: 1.0 GiB in 1 file.*"data"'):
         project.Project.read(tmp_path)
     assert project.Project.read(tmp_path, [tmp_path / "images"]).files == {}

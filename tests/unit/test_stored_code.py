@@ -7,6 +7,7 @@ from tfjobs.commands.debug.export import with_import
 from tfjobs.core.files import remove_tree
 from tfjobs.results.code import CodeStore, LaunchedCode
 from tfjobs.results.folder import ResultsFolder
+from tfjobs.source.project import Project
 
 
 def launch(store, snapshot, launch_id, files):
@@ -14,7 +15,8 @@ def launch(store, snapshot, launch_id, files):
     for name, text in files.items():
         (snapshot / name).write_text(text)
     (snapshot / "run.sh").chmod(0o755)
-    store.record(launch_id, LaunchedCode(store.add_tree(snapshot), [], {}, {}))
+    tree = store.add_tree(snapshot, Project.read(snapshot).long_digests)
+    store.record(launch_id, LaunchedCode(tree, [], {}, {}))
     remove_tree(snapshot)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tfjobs.source import workdir
+from tfjobs.source import copies
 
 PROJECT = {"train.py": "LR = 1", "a.txt": "a", "lib/b.txt": "b", "lib/deep/c.txt": "c", "d/e": "e"}
 
@@ -28,7 +28,7 @@ def write(folder, files):
 @pytest.fixture
 def begin(tmp_path):
     write(tmp_path / "snapshot", PROJECT)
-    folders, begun = workdir.WorkingFolders(tmp_path / "snapshot", tmp_path / "pools"), []
+    folders, begun = copies.WorkingFolders(tmp_path / "snapshot", tmp_path / "pools"), []
 
     def begin(rewritten=None, links=None):
         begun.append(tmp_path / f"run-{len(begun)}" / "files" / "project")
@@ -53,7 +53,7 @@ def test_the_trials_own_links_still_lead_to_their_files(begin, tmp_path):
     for name, target in targets.items():
         (work / name).symlink_to(target)
     for _ in range(2):  # A launcher may die before it notes that this was done.
-        workdir.take_back(work, record, reuse=True)
+        copies.take_back(work, record, reuse=True)
         names = ("absolute", "lib/relative", "chained", "folder/x", "copy", "copies/e")
         assert [(work / name).read_text() for name in names] == ["data"] * 4 + ["a", "e"]
         assert contents(work) == {"a.txt": "a", "d/e": "e"} and not (work / "inputs").exists()
@@ -66,7 +66,7 @@ def test_an_untouched_file_is_reused_and_the_trials_own_stay(begin, tmp_path):
     with (work / "lib/deep/c.txt").open() as held:  # so that its inode is not handed out again
         write(work, {"lib/model": "m", "lib/deep/__pycache__/c.pyc": "stale"})
         (work / "logs").mkdir()
-        workdir.take_back(work, record, reuse=True)
+        copies.take_back(work, record, reuse=True)
         left = sorted(str(path.relative_to(work.parent)) for path in work.parent.rglob("*"))
         assert left == ["project", "project/lib", "project/lib/model", "project/logs"]
         work, _ = begin()
@@ -89,7 +89,7 @@ def test_a_write_of_the_same_size_in_the_same_tick_is_seen(begin, monkeypatch):
         work, record = begin({"train.py": b"LR = 2"})
         assert contents(work) == PROJECT | {"train.py": "LR = 2"}
         write(work, {"lib/b.txt": "X", "train.py": "LR = 3"})
-        workdir.take_back(work, record, reuse=True)
+        copies.take_back(work, record, reuse=True)
         assert contents(work) == {"lib/b.txt": "X", "train.py": "LR = 3"}
 
 
@@ -98,21 +98,21 @@ def test_a_write_through_mmap_is_seen_on_tmpfs_which_gives_it_no_timestamp(needs
     with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
         top, work = Path(name), Path(name, "work")
         write(top / "snapshot", PROJECT)
-        folders = workdir.WorkingFolders(top / "snapshot", top / "pools")
+        folders = copies.WorkingFolders(top / "snapshot", top / "pools")
         folders.fill(work, top / "record", {}, {})
-        workdir.take_back(work, top / "record", reuse=True)
+        copies.take_back(work, top / "record", reuse=True)
         time.sleep(0.05)  # past the tick in which the files were made
         folders.fill(work, top / "record", {}, {})
         with (work / "lib/b.txt").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
             mapped[0] += 1
-        workdir.take_back(work, top / "record", reuse=True)
+        copies.take_back(work, top / "record", reuse=True)
         assert contents(work) == {"lib/b.txt": "c"}
 
 
 def test_a_process_that_lingers_does_not_reach_the_next_trial(begin):
     work, record = begin()
     with (work / "lib/b.txt").open("r+") as lingering:
-        workdir.take_back(work, record, reuse=False)
+        copies.take_back(work, record, reuse=False)
         assert contents(work) == {}
         work, _ = begin()
         lingering.write("late")
@@ -123,7 +123,7 @@ def test_a_process_that_lingers_does_not_reach_the_next_trial(begin):
 def test_without_its_record_everything_is_kept(begin, damage):
     work, record = begin()
     damage(record)
-    workdir.take_back(work, record, reuse=True)
+    copies.take_back(work, record, reuse=True)
     assert contents(work) == PROJECT
 
 
@@ -167,9 +167,9 @@ def test_a_crash_at_any_step_loses_nothing_and_leaks_nothing(begin, monkeypatch)
             for name in ("rename", "replace", "mkdir", "rmdir", "unlink"):
                 patch.setattr(os, name, crashing(getattr(os, name), steps_left))
             try:
-                workdir.take_back(work, record, reuse=True)
+                copies.take_back(work, record, reuse=True)
             except Crash:
                 crashes += 1
-        workdir.take_back(work, record, reuse=True)
+        copies.take_back(work, record, reuse=True)
         assert contents(work) == written
     assert 30 < crashes < 140

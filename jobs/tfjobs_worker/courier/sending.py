@@ -16,7 +16,7 @@ from pathlib import Path
 from ..protocol import AttemptFiles, read_record, write_record
 from ..protocol.archives import names_within, pack
 from ..protocol.bucket import Bucket
-from ..protocol.links import keep_links_working
+from ..protocol.links import keep_links_working, links_in
 from ..protocol.shipments import SHIPMENT_FILE, STOP, Keys, Shipment
 from .depot import Depot
 from .patience import patiently
@@ -128,7 +128,7 @@ class Sender:
     def _written(self) -> Iterator[str]:
         """Yields what the trial made, changed or linked to, without Python's bytecode."""
         files, placed = self._run / "files", self._received.files
-        linked = keep_links_working(files, placed)
+        linked = keep_links_working(files, placed, links_in(files))
         for name in names_within(files):
             is_wanted = name in linked or placed.get(name) != stamp(files / name)
             if is_wanted and "__pycache__" not in Path(name).parts:

@@ -26,16 +26,18 @@ def install(recorder: Recorder, work_dir: Path) -> None:
     after_import("matplotlib.pyplot", _Screen(recorder, work_dir / _UNTIL_THE_END).replace_show)
 
 
-def publish(work_dir: Path) -> None:
-    """Moves the figures of a trial that has ended into `figures/`."""
+def publish(work_dir: Path) -> list[Path]:
+    """Moves the figures of a trial that has ended into `figures/`, and returns their paths."""
     hidden, folder = work_dir / _UNTIL_THE_END, work_dir / "figures"
     if folder.is_symlink() or folder.is_file():  # A link leads to a folder that trials share.
         folder = work_dir / "figures-shown"
+    published = []
     with suppress(OSError):
         for name in os.listdir(hidden):
             folder.mkdir(exist_ok=True)
-            (hidden / name).replace(folder / name)
+            published.append((hidden / name).replace(folder / name))
         hidden.rmdir()
+    return published
 
 
 class _Screen:

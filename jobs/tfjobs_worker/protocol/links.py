@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,14 +24,14 @@ def repoint(link: Path, target: Path) -> None:
     fresh.replace(link)
 
 
-def keep_links_working(folder: Path, placed: Collection[str]) -> set[str]:
-    """Sees to it that no link of the trial's own leads through what was `placed` for it.
+def keep_links_working(folder: Path, placed: Collection[str], links: Iterable[Path]) -> set[str]:
+    """Sees to it that none of the trial's own `links` leads through what was `placed` for it.
 
     One into its data or inputs is pointed straight there. Returns the placed files and folders
     that the others lead to, which have to stay.
     """
     top, kept = os.path.realpath(folder), set()
-    for link in links_in(top):
+    for link in (Path(top, link.relative_to(folder)) for link in links):
         if os.path.relpath(link, top) in placed:
             continue
         leads_to = Path(os.path.relpath(link.parent / os.readlink(link), top))
@@ -42,4 +42,5 @@ def keep_links_working(folder: Path, placed: Collection[str]) -> set[str]:
             continue
         with suppress(OSError):  # The trial may have made the link's folder read-only.
             repoint(link, os.readlink(f"{top}/{ours}") / leads_to.relative_to(ours))
-    return {name for name in placed if kept and kept & {Path(name), *Path(name).parents[:-1]}}
+    tops = tuple(f"{path}/" for path in kept)
+    return {name for name in placed if f"{name}/".startswith(tops)} if kept else set()

@@ -10,12 +10,13 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..system.announcing import unrecorded
+from ..system.seccomp import UNWATCHED
 from ..system.shutdown import open_files, paths_open_for_writing
 from . import stray_writes
 from .errors import CannotCheckpoint
@@ -34,8 +35,18 @@ class SavedFiles:
 
 
 def _stamp(path: str) -> Stamp:
-    status = os.stat(path)
+    """Takes an absolute path. A project has thousands, so the supervisor is not told of each."""
+    status = os.stat(path, dir_fd=UNWATCHED)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _entries_under(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            if entry.name != "__pycache__":
+                yield entry
+                if entry.is_dir(follow_symlinks=False):
+                    yield from _entries_under(entry.path)
 
 
 class FileChanges:
@@ -74,19 +85,22 @@ class FileChanges:
             with suppress(OSError):  # Flushing a file that `next` reads would falsify `tell`.
                 file.readable() and file.tell()
                 file.flush()
-        folders, paths = set(), [path for pattern in self._patterns for path in glob.glob(pattern)]
-        for folder, subfolders, names in os.walk(self._work_dir):
-            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-            folders.add(os.path.relpath(folder, self._work_dir))
-            paths += (os.path.join(folder, name) for name in (*names, *subfolders))
-        files, links = {}, {}
-        for path in paths:
+        folders, files, links = {"."}, {}, {}
+        for path in (path for pattern in self._patterns for path in glob.glob(pattern)):
             with suppress(FileNotFoundError):
-                name = path.removeprefix(self._work_dir + os.sep)
                 if os.path.islink(path):
-                    links[name] = os.readlink(path)
+                    links[path] = os.readlink(path)
                 elif os.path.isfile(path):
-                    files[name] = _stamp(path)
+                    files[path] = _stamp(path)
+        for entry in _entries_under(self._work_dir):
+            with suppress(FileNotFoundError):
+                name = entry.path.removeprefix(self._work_dir + os.sep)
+                if entry.is_symlink():
+                    links[name] = os.readlink(entry.path)
+                elif entry.is_dir():
+                    folders.add(name)
+                elif entry.is_file():
+                    files[name] = _stamp(entry.path)
         return folders, files, links
 
     @unrecorded()

@@ -27,7 +27,7 @@ class ProjectPaths:
     def __init__(self, work_dir: str, project_root: str) -> None:
         tops = filter(None, (work_dir, project_root))  # The first may lie within the second.
         self._tops = tuple(os.path.join(os.fsencode(os.path.realpath(top)), b"") for top in tops)
-        self._folders = {top[len(self._tops[0]) :] for top, _, _ in os.walk(self._tops[0])}
+        self._was_a_folder = {b"": True}
         self._uses: dict[Use, set[bytes]] = defaultdict(set)
         self._seen: set[tuple[Use, bytes]] = set()
         self._real_folders: dict[bytes, bytes] = {}
@@ -51,7 +51,7 @@ class ProjectPaths:
     def add_modules(self, folder: str, names: Iterable[str]) -> None:
         """Records that these names were looked for, if the folder is one of the project's."""
         real = os.fsencode(os.path.realpath(folder))
-        if self._within_project(real) in self._folders:
+        if (place := self._within_project(real)) is not None and self._is_the_projects(place):
             for name in names:
                 self._record("modules", real + b"/" + os.fsencode(name))
 
@@ -92,13 +92,24 @@ class ProjectPaths:
         inside = real + b"/"
         return next((real[len(top) :] for top in self._tops if inside.startswith(top)), None)
 
+    def _is_the_projects(self, folder: bytes) -> bool:
+        """Returns whether a folder was staged. Nothing changes a path before its first use."""
+        if folder not in self._was_a_folder:
+            if not self._is_the_projects(folder.rpartition(b"/")[0]):
+                return False
+            path = self._tops[0] + folder
+            self._was_a_folder[folder] = os.path.isdir(path) and not os.path.islink(path)
+        return self._was_a_folder[folder]
+
     def _record(self, use: Use, real: bytes) -> None:
         if not (real + b"/").startswith(self._tops):
             return
         name = self._within_project(real) or b""
         # One entry stands for all that is in a folder which the project lacks, such as `data`.
-        while (parent := name.rpartition(b"/")[0]) not in self._folders:
+        while not self._is_the_projects(parent := name.rpartition(b"/")[0]):
             name, use = parent, "trees"
+        if use != "modules":
+            self._is_the_projects(name)  # This call may be about to make or remove it.
         if len(self._uses[use]) >= _MOST_PATHS:
-            raise TooManyPaths
+            raise TooManyPaths("it used too many paths to record")
         self._uses[use].add(name)

@@ -15,6 +15,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, cast, get_args
 
 from ..protocol import AttemptFiles, Reads, Request, write_record
@@ -59,6 +60,10 @@ _PATHS = {
     **_each("renameat renameat2 linkat", _Path("trees", 1, 0), _Path("trees", 3, 2)),
 }
 _CHANGES_LINKS = {name for name in _PATHS if re.match("(sym|un)?link|rename|rmdir", name)}
+_CHANGES_FILES = _CHANGES_LINKS | {
+    name for name in _PATHS if re.search("creat|trunc|mk|chmod|chown|utime|(set|remove)x", name)
+}
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _OPEN_FLAGS = {"open": 1, "openat": 2}
 _ANEW, _ANEW_OR_EXCLUSIVE = os.O_CREAT | os.O_TRUNC, os.O_CREAT | os.O_TRUNC | os.O_EXCL
 _ANNOUNCEMENT = os.fsencode(announcing.PREFIX)
@@ -119,8 +124,13 @@ class ReadTracker:
             why = problem.decode() or "it ended at once"
             self._unknown_because = f"its reads could not be tracked ({why})"
 
-    def write(self) -> None:
-        """Writes the record. No process of the trial may be left."""
+    def write(self, replaced: Iterable[Path]) -> None:
+        """Writes the record, with the files that the supervisor `replaced`. The trial has ended."""
+        try:
+            for path in replaced:
+                self._paths.add("replaced", os.fsencode(path))
+        except TooManyPaths as error:
+            self._unknown_because = str(error)
         reason = self._unknown_because
         with suppress(OSError):  # Without a record, every file counts.
             write_record(
@@ -147,8 +157,8 @@ class ReadTracker:
                     interruptions.note_handler(call)
                 elif not self._unknown_because:
                     self._take(call, memory)
-            except TooManyPaths:
-                self._unknown_because = "it used too many paths to record"
+            except TooManyPaths as error:
+                self._unknown_because = str(error)
             except Exception as error:  # The trial would hang if this thread ended.
                 self._unknown_because = f"its reads could not be tracked ({error})"
 
@@ -167,8 +177,11 @@ class ReadTracker:
                 continue
             if path.startswith(_ANNOUNCEMENT):
                 self._hear(thread, path[len(_ANNOUNCEMENT) :])
-            elif path and thread not in self._unrecorded:
-                flags = arguments[_OPEN_FLAGS[name]] if name in _OPEN_FLAGS else 0
+                continue
+            flags = arguments[_OPEN_FLAGS[name]] if name in _OPEN_FLAGS else 0
+            # The host trusts that all else is unchanged, so even the worker's own writes count.
+            is_a_change = name in _CHANGES_FILES or flags & _WRITING
+            if path and (is_a_change or thread not in self._unrecorded):
                 use = "replaced" if flags & _ANEW_OR_EXCLUSIVE == _ANEW else use
                 if use == "looked_at" and path.endswith(b".py") and self._is_a_child(thread):
                     use = "read"  # No code of the project shows whether it wanted the file's size.

@@ -95,11 +95,12 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
         process_exit = replace(process_exit, stopped_for=StopReason.DISTURBED)
     processes.kill_descendants()
     pump.join(timeout=2)
-    figures.publish(Path(request.work_dir))
+    replaced = figures.publish(Path(request.work_dir))
     if request.metrics_file:
+        replaced.append(Path(request.work_dir, request.metrics_file))
         with suppress(OSError):  # The host reports a full disk.
             Journal(files.journal).append(metrics_file.scores(request))
-    reads.write()
+    reads.write(replaced)
     write_record(files.exit, process_exit)
     if "pyarrow" in sys.modules:
         write_metrics(files)

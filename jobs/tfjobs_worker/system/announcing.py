@@ -30,7 +30,7 @@ def announce(use: Use, path: str) -> None:
 
 @contextmanager
 def unrecorded() -> Iterator[None]:
-    """Keeps this thread's calls from counting as the trial's reads. No user code may run within."""
+    """Keeps what this thread reads from counting as the trial's. No user code may run within."""
     try:
         _send(BEGIN)
         yield

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,14 @@ def remove_tree(path: Path) -> None:
                 if not os.path.islink(inner := os.path.join(folder, name)):
                     os.chmod(inner, 0o700)
         shutil.rmtree(path)
+
+
+def copy_file(source: str, target: str) -> None:
+    """Copies a file with its permissions and times, in half the time of `copy2` if it is small."""
+    status = os.stat(source)
+    shutil.copyfile(source, target)
+    os.chmod(target, stat.S_IMODE(status.st_mode))
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def last_lines(path: Path, count: int) -> list[str]:

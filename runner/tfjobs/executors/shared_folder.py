@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from tfjobs_worker.protocol import AttemptFiles, Request, read_record
+from tfjobs_worker.protocol import AttemptFiles, Reads, Request, read_record
 
 from ..manifest import Manifest
 from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
 from ..results.records import work_dir_within
-from ..source import workdir
+from ..source import copies
 from .base import AttemptSpec, Executor, Termination
 from .runner import Runner, Task
 from .worker_copy import copy_worker
@@ -30,7 +30,7 @@ class SharedFolderExecutor(Executor):
     def __init__(self, results: ResultsFolder, manifest: Manifest | None = None) -> None:
         super().__init__(results, manifest)
         self._staged: dict[AttemptId, Task] = {}
-        self._working_folders: dict[Path, workdir.WorkingFolders] = {}  # By their snapshot.
+        self._working_folders: dict[Path, copies.WorkingFolders] = {}  # By their snapshot.
 
     @abstractmethod
     def make_runner(self) -> Runner:
@@ -52,10 +52,10 @@ class SharedFolderExecutor(Executor):
         request, files = spec.request_under(self.results.trials), self.records(spec.id)
         if spec.snapshot not in self._working_folders:
             spares = self.results.scratch / "spare-copies"
-            self._working_folders[spec.snapshot] = workdir.WorkingFolders(spec.snapshot, spares)
+            self._working_folders[spec.snapshot] = copies.WorkingFolders(spec.snapshot, spares)
         links = {**spec.links, **spec.inputs}
         self._working_folders[spec.snapshot].fill(
-            Path(request.work_dir), files.folder / workdir.RECORD, spec.rewritten, links
+            Path(request.work_dir), files.folder / copies.RECORD, spec.rewritten, links
         )
         self._staged[spec.id] = Task(
             files=files,
@@ -107,17 +107,21 @@ class SharedFolderExecutor(Executor):
         """Takes the untouched copy of the project out. All else is in the results already."""
         files = self.records(attempt)
         request = read_record(files.request, Request)
-        workdir.take_back(
+        reads = None
+        with suppress(OSError, ValueError):
+            reads = read_record(files.reads, Reads)
+        copies.take_back(
             work_dir_within(files.folder.parent, request),
-            files.folder / workdir.RECORD,
+            files.folder / copies.RECORD,
             # On Linux, a supervisor writes its exit file only once the trial's processes are gone.
             reuse=sys.platform == "linux" and files.exit.exists(),
+            reads=reads,
             remote=self.capabilities.places_attempts,
         )
 
     def remove(self, attempt: AttemptId) -> None:
         files = self.records(attempt)
-        for path in (files.stop, files.parent, files.reaped, files.folder / workdir.RECORD):
+        for path in (files.stop, files.parent, files.reaped, files.folder / copies.RECORD):
             path.unlink(missing_ok=True)
         self.runner.remove(files)
 

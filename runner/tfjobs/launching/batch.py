@@ -22,6 +22,7 @@ from ..results.folder import ResultsFolder
 from ..results.provenance import Provenance, read_provenance
 from ..results.records import read_plan
 from ..source.data import DataScan, DataScanner
+from ..source.known_files import KnownFiles
 from ..source.layout import Layout, read_layout
 from ..source.links import mounts_for_links
 from ..source.own_output import output_files
@@ -104,7 +105,8 @@ def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] =
     left_out = {*shared, results.path, *(root / name for name in printed)}
     try:
         runs = [job.run for job in manifest.jobs]
-        project = Project.read(root, left_out, runs) if manifest.jobs else Project(root)
+        known = KnownFiles(results.known_files)
+        project = Project.read(root, left_out, runs, known) if manifest.jobs else Project(root)
     except UsageError:
         manifest.document.raise_problems()  # A misspelt `data` may be why the project is too big.
         raise
@@ -132,7 +134,7 @@ def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] =
 def take_snapshot(batch: Batch, results: ResultsFolder) -> Batch:
     """Copies the project for trials. Returns a new batch if files changed since it was read."""
     project = batch.project.snapshot(results.snapshot)
-    if (project.every_digest, project.modes) == (batch.project.every_digest, batch.project.modes):
+    if (project.long_digests, project.modes) == (batch.project.long_digests, batch.project.modes):
         return batch
     routes = _checked_routes(batch.manifest, project, batch.layout)
     data = {name: planned.data for name, planned in batch.jobs.items()}

@@ -142,6 +142,7 @@ class _Launch:
             if plan.jobs_with_work:
                 self._batch = take_snapshot(batch, results)
                 plan = plan if self._batch is batch else self._plan(executions)
+            batch.project.known.store()
             loop = Loop(
                 plan,
                 self._prepare(plan),

@@ -73,7 +73,7 @@ class Stager:
     def _keep_code(self) -> None:
         store, layout = CodeStore(self.results), self.batch.layout
         jobs = {n: JobAccess(p.job.outputs, p.job.network) for n, p in self.batch.jobs.items()}
-        tree = store.add_tree(self.results.snapshot)
+        tree = store.add_tree(self.results.snapshot, self.batch.project.long_digests)
         store.record(self._launch_id, LaunchedCode(tree, layout.folders, layout.renamed, jobs))
 
     def prepare(self, job: str, say: Say) -> None:

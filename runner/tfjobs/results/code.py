@@ -4,11 +4,10 @@
 project. A record in `launches/` names the tree that a launch used.
 """
 
-import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from pathlib import Path
 from tfjobs_worker.protocol import replacing
 
 from ..core.digest import digest
+from ..source.project import long_digest
 from .folder import ResultsFolder
 from .serialization import load, save, to_plain
 
@@ -52,11 +52,6 @@ class LaunchedCode:
     jobs: dict[str, JobAccess]
 
 
-def _digest_of(path: str | Path) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-
-
 class CodeStore:
     """Only the holder of the folder's lock may add to it or remove from it."""
 
@@ -64,8 +59,8 @@ class CodeStore:
         top = results.path / "code"
         self._files, self._trees, self._launches = top / "files", top / "trees", top / "launches"
 
-    def add_tree(self, snapshot: Path) -> str:
-        """Stores a folder that nothing will write to, and returns the id of its tree."""
+    def add_tree(self, snapshot: Path, digests: Mapping[str, str]) -> str:
+        """Stores a folder that nothing will write to, given its files' digests. Returns its id."""
         for folder in (self._files, self._trees):
             folder.mkdir(parents=True, exist_ok=True)
         tree = Tree({}, [], [])
@@ -75,7 +70,7 @@ class CodeStore:
             tree.folders.extend(prefix + name for name in folders)
             for name in sorted(files):
                 path = f"{top}/{name}"
-                content = tree.files[prefix + name] = _digest_of(path)
+                content = tree.files[prefix + name] = digests[prefix + name]
                 status = os.stat(path)
                 if status.st_mode & stat.S_IXUSR:
                     tree.executable.append(prefix + name)
@@ -117,7 +112,7 @@ class CodeStore:
         for name, content in tree.files.items():
             with suppress(FileNotFoundError):
                 shutil.copyfile(self._files / content, into / name)
-            if not (into / name).exists() or _digest_of(into / name) != content:
+            if not (into / name).exists() or long_digest((into / name).read_bytes()) != content:
                 raise DamagedCodeError(name)
         for name in tree.executable:
             (into / name).chmod(0o755)

@@ -62,6 +62,7 @@ class ResultsFolder:
         self.scratch = self.path / ".scratch"  # It is needed only while attempts run.
         self.snapshot = self.scratch / "snapshot"
         self.parents = self.scratch / "parents"
+        self.known_files = self.path / ".known-files"  # It only saves time.
         self.lock = self.path / ".lock"
         self.stop_request = StopRequest(self.path)
 

@@ -4,10 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
-from ...core.units import format_size
+from ...core.units import MIB, format_size
 from ...manifest.paths import on_host
-from ...source.project import MOST_BYTES, MOST_FILES
 from .original import Original
+
+MOST_BYTES, MOST_FILES = 200 * MIB, 10_000
 
 
 def copy_output(real: Path, copy: Path, notes: list[str]) -> None:

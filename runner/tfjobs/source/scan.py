@@ -1,0 +1,125 @@
+"""Listing the files in the manifest's folder that trials get a copy of."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from ..core.errors import UsageError
+from ..core.files import STAMP
+from ..core.units import MIB, counted, format_size
+
+MOST_BYTES = 1024 * MIB
+MOST_FILES = 100_000
+_NEVER_COPIED = frozenset(
+    [
+        ".git",
+        ".hg",
+        ".svn",
+        ".DS_Store",
+        "__pycache__",
+        ".ipynb_checkpoints",
+        ".mypy_cache",
+        ".pytest_cache",
+        ".ruff_cache",
+        "node_modules",
+        "tfjobs-results",
+        "nohup.out",
+    ]
+)
+_MARKS_OF_A_FOLDER_TO_SKIP = ("pyvenv.cfg", "conda-meta", STAMP)
+
+Rules = list[tuple[str, GitIgnoreSpec]]  # Each with its folder, which ends in a slash.
+
+
+class Scan:
+    """Paths are relative to the project. Raises UsageError if that is too big.
+
+    Files that end in `skipped_suffix` are left out.
+    """
+
+    def __init__(self, root: Path, left_out: Iterable[Path], skipped_suffix: str | None) -> None:
+        self.files: dict[str, os.stat_result] = {}
+        self.folders: list[str] = []
+        self._root, self._left_out, self._suffix = root, set(map(str, left_out)), skipped_suffix
+        self._scan(root, "", _inherited_rules(root), (root,))
+        self._refuse_if_too_big()
+
+    def _scan(self, folder: Path, prefix: str, rules: Rules, above: tuple[Path, ...]) -> None:
+        rules = rules + list(_rules_in(folder))
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name in _NEVER_COPIED or entry.path in self._left_out:
+                continue
+            if self._suffix and entry.name.endswith(self._suffix):
+                continue
+            if entry.is_symlink() and not os.path.exists(entry):
+                continue
+            with suppress(FileNotFoundError):  # It has gone since the folder was listed.
+                name = prefix + entry.name
+                if entry.is_file() and not _is_ignored(rules, entry.path):
+                    self.files[name] = entry.stat()
+                    if len(self.files) > 2 * MOST_FILES:  # There is no need to see the rest.
+                        self._refuse_if_too_big()
+                elif entry.is_dir() and (real := (path := Path(entry)).resolve()) not in above:
+                    if any(os.path.exists(path / mark) for mark in _MARKS_OF_A_FOLDER_TO_SKIP):
+                        continue
+                    self.folders.append(name)
+                    if not _is_ignored(rules, f"{path}/"):
+                        self._scan(path, f"{name}/", rules, (*above, real))
+
+    def _refuse_if_too_big(self) -> None:
+        total = sum(status.st_size for status in self.files.values())
+        if total <= MOST_BYTES and len(self.files) <= MOST_FILES:
+            return
+        sizes: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        for name, status in self.files.items():
+            top = name.partition(os.sep)[0]
+            sizes[top] += status.st_size
+            counts[top] += 1
+        largest = (sizes if total > MOST_BYTES else counts).most_common(5)
+        lines = [
+            f"  {top}: {format_size(sizes[top])} in {counted(counts[top], 'file')}"
+            for top, _ in largest
+        ]
+        raise UsageError(
+            f"{self._root} is too big to copy for trials (the limit is "
+            f"{format_size(MOST_BYTES)} and {MOST_FILES:,} files). The largest paths:\n"
+            + "\n".join(lines)
+            + '\nList what trials read in the job\'s "data", and the rest in .tfjobsignore.'
+        )
+
+
+def _rules_in(folder: Path) -> Iterator[tuple[str, GitIgnoreSpec]]:
+    for name in (".gitignore", ".tfjobsignore"):
+        if (folder / name).is_file():
+            lines = (folder / name).read_text("utf-8-sig", errors="replace").splitlines()
+            yield os.path.join(folder, ""), GitIgnoreSpec.from_lines(filter(_is_a_pattern, lines))
+
+
+def _is_a_pattern(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:  # git passes over these too
+        return False
+    return True
+
+
+def _inherited_rules(root: Path) -> Rules:
+    """From the folders above, up to the top of the repository."""
+    folders = [root, *root.parents]
+    top = next((i for i, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
+    rules = [rule for folder in reversed(folders[1 : top + 1]) for rule in _rules_in(folder)]
+    return [] if _is_ignored(rules, f"{root}/") else rules
+
+
+def _is_ignored(rules: Rules, path: str) -> bool:
+    """The path of a folder must end in a slash."""
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(path[len(folder) :]).include
+        if verdict is not None:
+            return verdict
+    return False
