@@ -221,6 +221,41 @@ def test_a_trial_sees_the_files_of_what_it_needs_and_cannot_change_them(project)
         assert {p.name: p.read_text() for p in project.files(job).iterdir()} == {"seen.txt": seen}
 
 
+def test_however_a_trial_alters_its_copy_the_next_finds_the_project_as_it_was(project):
+    folders = "shell moved linked hard mapped mode relative removed untouched".split()
+    for folder in folders:
+        project.write(f"{folder}/f", "old")
+    project.write(
+        "steps.py",
+        """
+        import glob, mmap, os, shutil
+        def alter():
+            os.system("printf new > shell/f")
+            os.rename("moved", "away"), open("away/f", "w").write("new"), os.rename("away", "moved")
+            os.symlink("linked", "link"), open("link/f", "w").write("new"), os.unlink("link")
+            os.link("hard/f", "twin"), open("twin", "w").write("new"), os.unlink("twin")
+            mmap.mmap(os.open("mapped/f", os.O_RDWR), 0).write(b"new")
+            os.fchmod(os.open("mode/f", os.O_RDONLY), 0o700), open("mode/made", "w").write("new")
+            os.write(os.open("f", os.O_WRONLY, dir_fd=os.open("relative", os.O_RDONLY)), b"new")
+            shutil.rmtree("removed")
+        def look():
+            paths = glob.glob("*/*")
+            intact = [open(p).read() == "old" and not os.access(p, os.X_OK) for p in paths]
+            return {"files": len(intact), "intact": sum(intact)}
+        """,
+    )
+    project.manifest(*({"name": name, "run": f"steps.py:{name}"} for name in ("alter", "look")))
+    project.launch("--parallel=1")
+
+    alter, look = project.trial("alter"), project.trial("look")
+    assert alter.finished_at < look.started_at
+    assert (look.metric_files, look.metric_intact) == (len(folders), len(folders))
+    kept = {p.parent.name for p in project.files("alter").glob("*/*") if p.read_text() == "new"}
+    assert kept == set(folders) - {"removed", "untouched"}
+    assert {path.read_text() for path in project.root.glob("*/f")} == {"old"}
+    assert alter.setup_s > 0 and alter.teardown_s > 0
+
+
 def test_what_a_trial_used_comes_back_so_that_only_an_edit_to_that_reruns_it(project):
     script = "import os\ndef train(name): os.system(f'test -f {name}')"
     project.job(script, run="train.py:train", grid={"name": ["a.txt", "b.txt"]})

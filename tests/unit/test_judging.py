@@ -53,7 +53,7 @@ def test_how_an_attempt_ended(execution, worker, termination, expected):
 
 def settled(execution, **worker):
     attempt = add_attempt(execution, **worker)
-    settle(execution, outcome_of(attempt.request, attempt.files, NOTHING))
+    settle(execution, outcome_of(attempt.request, attempt.files, NOTHING), watched_since=0)
     return attempt
 
 

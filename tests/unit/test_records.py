@@ -38,7 +38,11 @@ ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.just("\udc80"), max
 @pytest.mark.parametrize(
     ("pattern", "kind", "added_since"),
     [
-        ("trials/*/*/*/outcome.json", Outcome, {"training": None, "reads_ids": []}),
+        (
+            "trials/*/*/*/outcome.json",
+            Outcome,
+            {"training": None, "reads_ids": [], "teardown_s": None},
+        ),
         ("trials/*/*/trial.json", Trial, ADDED_TO_TRIALS),
         ("launches/*.json", LaunchSummary, {}),
         ("bases/*.json", Provenance, dict.fromkeys(["metrics", "data_at", "args", "config"])),

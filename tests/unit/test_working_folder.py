@@ -1,3 +1,5 @@
+import errno
+import json
 import mmap
 import os
 import random
@@ -10,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from tfjobs.source import copies
+from tfjobs.source.placed import Placed
+from tfjobs_worker.protocol import Reads, read_record
 
 PROJECT = {"train.py": "LR = 1", "a.txt": "a", "lib/b.txt": "b", "lib/deep/c.txt": "c", "d/e": "e"}
 
@@ -127,10 +131,66 @@ def test_without_its_record_everything_is_kept(begin, damage):
     assert contents(work) == PROJECT
 
 
+@pytest.mark.parametrize("folder", ["", "assets/"])
+def test_a_later_trial_makes_as_many_calls_in_a_large_project_as_in_a_small(
+    tmp_path, monkeypatch, folder
+):
+    def calls_with(count):
+        top, calls = tmp_path / str(count), []
+        write(top / "snapshot", PROJECT | {f"{folder}{n}": "" for n in range(count)})
+        folders = copies.WorkingFolders(top / "snapshot", top / "pools")
+        with monkeypatch.context() as patch:
+            for name in ("lstat", "rename", "unlink", "utime"):
+                real = getattr(os, name)
+                patch.setattr(os, name, lambda *a, _f=real, **k: calls.append(a) or _f(*a, **k))
+            for work in (top / "first", top / "second"):
+                calls.clear()
+                folders.fill(work, top / "record", {"train.py": b"LR = 2"}, {})
+                write(work, {f"{folder}0": "changed", f"{folder}new": "new"})
+                reads = Reads(replaced=[f"{folder}0", f"{folder}new"])
+                copies.take_back(work, top / "record", reuse=True, reads=reads)
+        assert contents(work) == {f"{folder}0": "changed", f"{folder}new": "new"}
+        return len(calls)
+
+    assert calls_with(500) < calls_with(5) + 10
+
+
+def test_a_full_disk_costs_the_spare_and_none_of_the_trials_files(begin, monkeypatch):
+    def without_space(path, *_, real=os.mkdir):
+        if str(path).endswith(".own/lib"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(path)
+
+    work, record = begin()
+    write(work, written := {"a.txt": "changed", "lib/model": "m"})
+    monkeypatch.setattr(os, "mkdir", without_space)
+    copies.take_back(work, record, reuse=True)
+    assert contents(work) == written and contents(begin()[0]) == PROJECT
+
+
+def test_the_copy_of_an_attempt_that_outlives_its_launch_is_still_taken_out(begin, tmp_path):
+    work, record = begin()
+    write(work, {"model": "m"})
+    copies.WorkingFolders(tmp_path / "snapshot", tmp_path / "pools")
+    copies.take_back(work, record, reuse=True, reads=Reads(replaced=["model"]))
+    assert contents(work) == {"model": "m"}
+
+
+def test_the_record_of_format_1_is_understood(begin):
+    work, record = begin()
+    placed = read_record(record, Placed)
+    record.write_text(
+        json.dumps({"pool": "gone", "copies": read_record(Path(placed.base), Placed).copies})
+    )
+    write(work, {"lib/b.txt": "changed"})
+    copies.take_back(work, record, reuse=True)
+    assert contents(work) == {"lib/b.txt": "changed"}
+
+
 def act_as_a_trial(work, rng):
-    """Changes the folder at random, and returns the files that have to survive."""
-    written = {}
-    for name in rng.sample([*PROJECT, "new", "lib/new", "out/deep/new"], 3):
+    """Changes the folder at random, and returns the files that have to survive and its reads."""
+    written, reads = {}, Reads(read=rng.sample([*PROJECT, "new", "lib/new", "out/deep/new"], 3))
+    for name in reads.read:
         before = (work / name).stat() if name in PROJECT else None
         if before and rng.random() < 0.3:
             (work / name).unlink()
@@ -141,12 +201,14 @@ def act_as_a_trial(work, rng):
             os.utime(work / name, ns=(before.st_atime_ns, before.st_mtime_ns))
     if rng.random() < 0.3:
         shutil.move(work / "d", work / "moved")
+        reads.trees.extend(["d", "moved"])
         written.pop("d/e", None)
         written |= {f"moved/{name}": text for name, text in contents(work / "moved").items()}
-    return written
+    return written, reads
 
 
-def test_a_crash_at_any_step_loses_nothing_and_leaks_nothing(begin, monkeypatch):
+@pytest.mark.parametrize("are_reads_known", [False, True])
+def test_a_crash_at_any_step_loses_nothing_and_leaks_nothing(begin, monkeypatch, are_reads_known):
     class Crash(BaseException):
         pass
 
@@ -160,16 +222,18 @@ def test_a_crash_at_any_step_loses_nothing_and_leaks_nothing(begin, monkeypatch)
 
     rng, crashes = random.Random(0), 0
     for _ in range(150):
-        work, record = begin()
-        assert contents(work) == PROJECT
-        written, steps_left = act_as_a_trial(work, rng), iter(range(rng.randrange(12)))
+        rewritten = dict.fromkeys(rng.sample(["train.py", "lib/b.txt"], rng.randrange(2)), "?")
+        work, record = begin({name: text.encode() for name, text in rewritten.items()})
+        assert contents(work) == PROJECT | rewritten
+        (written, reads), steps_left = act_as_a_trial(work, rng), iter(range(rng.randrange(24)))
+        reads = reads if are_reads_known else None
         with monkeypatch.context() as patch:
             for name in ("rename", "replace", "mkdir", "rmdir", "unlink"):
                 patch.setattr(os, name, crashing(getattr(os, name), steps_left))
             try:
-                copies.take_back(work, record, reuse=True)
+                copies.take_back(work, record, reuse=True, reads=reads)
             except Crash:
                 crashes += 1
-        copies.take_back(work, record, reuse=True)
+        copies.take_back(work, record, reuse=True, reads=reads)
         assert contents(work) == written
     assert 30 < crashes < 140

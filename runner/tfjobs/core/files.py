@@ -23,10 +23,12 @@ def remove_tree(path: Path) -> None:
 
 def copy_file(source: str, target: str) -> None:
     """Copies a file with its permissions and times, in half the time of `copy2` if it is small."""
-    status = os.stat(source)
-    shutil.copyfile(source, target)
-    os.chmod(target, stat.S_IMODE(status.st_mode))
-    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with open(source, "rb", buffering=0) as original, open(target, "wb") as copy:
+        status = os.fstat(original.fileno())
+        shutil.copyfileobj(original, copy)
+        copy.flush()
+        os.chmod(copy.fileno(), stat.S_IMODE(status.st_mode))
+        os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def last_lines(path: Path, count: int) -> list[str]:

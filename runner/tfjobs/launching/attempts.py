@@ -40,6 +40,7 @@ class OpenAttempts:
 
     def __init__(self, results: ResultsFolder, executor: Executor, root: Path | None) -> None:
         self._results, self._executor, self._root = results, executor, root
+        self._since = time.time()
         self.running: dict[AttemptId, Execution] = {}
         # The elapsed time that each last reported, and when that report was first seen.
         self._last_heard: dict[AttemptId, tuple[float, float]] = {}
@@ -156,7 +157,7 @@ class OpenAttempts:
             )
         executor.fetch(attempt_id)
         reads_ids = ReadStore(self._results).take_reads(attempt.files.reads)
-        settle(execution, replace(outcome, reads_ids=reads_ids))
+        settle(execution, replace(outcome, reads_ids=reads_ids), self._since)
 
     def _failed_if_inputs_changed(self, execution: Execution, outcome: Outcome) -> Outcome:
         """Without a mount, nothing stops a library from writing to inputs past Python."""

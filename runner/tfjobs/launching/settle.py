@@ -1,5 +1,6 @@
 """Settling an attempt: storing its outcome, before anything of it is removed."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,11 @@ from ..results.records import Execution, checksum
 from ..results.serialization import save
 
 
-def settle(execution: Execution, outcome: Outcome) -> None:
-    """Stores the outcome of the execution's last attempt, whose files have been fetched."""
+def settle(execution: Execution, outcome: Outcome, watched_since: float) -> None:
+    """Stores the outcome of the execution's last attempt, whose files have been fetched.
+
+    `watched_since` is when this launcher began to watch attempts.
+    """
     attempt = execution.attempts[-1]
     files = attempt.files
     if outcome.facts.damaged:
@@ -25,6 +29,8 @@ def settle(execution: Execution, outcome: Outcome) -> None:
     outcome = replace(outcome, checksums={path.name: checksum(path) for path in written})
     execution.work_dir.mkdir(parents=True, exist_ok=True)
     files.log.touch()
+    teardown_s = max(0.0, time.time() - max(outcome.finished_at, watched_since))
+    outcome = replace(outcome, teardown_s=teardown_s)
     save(files.outcome, outcome, durable=True)
     attempt.outcome, attempt.is_queued = outcome, False
     files.journal.unlink(missing_ok=True)

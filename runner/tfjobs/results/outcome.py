@@ -89,6 +89,8 @@ class Outcome:
     """The CRC-32 of the attempt's data files, by file name."""
     reads_ids: list[str] = field(default_factory=list)
     """The records in `reads/` that together say what it used. It has none if that is not known."""
+    teardown_s: float | None = None
+    """The time from `finished_at` until this was stored, less any without a launcher."""
 
     @property
     def duration_s(self) -> float:

@@ -31,6 +31,8 @@ _FIXED = {
     "started_at": _TIME,
     "finished_at": _TIME,
     "duration_s": pa.float64(),
+    "setup_s": pa.float64(),
+    "teardown_s": pa.float64(),
     "peak_memory_mib": pa.float64(),
     "memory_limit_mib": pa.float64(),
     "gpus": pa.float64(),
@@ -81,6 +83,12 @@ def _fixed_cells(results: ResultsFolder, row: Row) -> dict[str, Any]:
     outcomes, request = execution.outcomes, execution.attempts[-1].request
     peaks = [outcome.peak_memory_mib for outcome in outcomes if outcome.peak_memory_mib]
     gpu_peaks = (outcome.facts.peak_gpu_memory_mib for outcome in outcomes)
+    setups = [
+        max(0.0, attempt.outcome.started_at - attempt.request.requested_at)
+        for attempt in execution.attempts
+        if attempt.outcome
+    ]
+    teardowns = [outcome.teardown_s for outcome in outcomes if outcome.teardown_s is not None]
     leak, facts = row.leak, row.facts
     ended = status not in (TrialStatus.RUNNING, TrialStatus.PENDING) and bool(outcomes)
     return cells | {
@@ -92,6 +100,8 @@ def _fixed_cells(results: ResultsFolder, row: Row) -> dict[str, Any]:
         "started_at": round(1e6 * (outcomes[0].started_at if outcomes else request.requested_at)),
         "finished_at": round(1e6 * outcomes[-1].finished_at) if ended else None,
         "duration_s": sum(outcome.duration_s for outcome in outcomes) if outcomes else None,
+        "setup_s": sum(setups) if setups else None,
+        "teardown_s": sum(teardowns) if teardowns else None,
         "peak_memory_mib": max(peaks, default=None),
         "memory_limit_mib": request.memory_limit / 2**20,
         "gpus": request.gpus,
