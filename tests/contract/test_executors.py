@@ -222,7 +222,7 @@ def test_a_trial_sees_the_files_of_what_it_needs_and_cannot_change_them(project)
 
 
 def test_however_a_trial_alters_its_copy_the_next_finds_the_project_as_it_was(project):
-    folders = "shell moved linked hard mapped mode relative removed untouched".split()
+    folders = ["shell", "moved", "linked", "hard", "mapped", "mode", "relative", "removed", "left"]
     for folder in folders:
         project.write(f"{folder}/f", "old")
     project.write(
@@ -251,7 +251,7 @@ def test_however_a_trial_alters_its_copy_the_next_finds_the_project_as_it_was(pr
     assert alter.finished_at < look.started_at
     assert (look.metric_files, look.metric_intact) == (len(folders), len(folders))
     kept = {p.parent.name for p in project.files("alter").glob("*/*") if p.read_text() == "new"}
-    assert kept == set(folders) - {"removed", "untouched"}
+    assert kept == set(folders) - {"removed", "left"}
     assert {path.read_text() for path in project.root.glob("*/f")} == {"old"}
     assert alter.setup_s > 0 and alter.teardown_s > 0
 

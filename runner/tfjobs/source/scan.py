@@ -2,15 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
 
 from ..core.errors import UsageError
 from ..core.files import STAMP
 from ..core.units import MIB, counted, format_size
+from .ignoring import Rules, inherited_rules, is_ignored, rules_in
 
 MOST_BYTES = 1024 * MIB
 MOST_FILES = 100_000
@@ -32,8 +31,6 @@ _NEVER_COPIED = frozenset(
 )
 _MARKS_OF_A_FOLDER_TO_SKIP = ("pyvenv.cfg", "conda-meta", STAMP)
 
-Rules = list[tuple[str, GitIgnoreSpec]]  # Each with its folder, which ends in a slash.
-
 
 class Scan:
     """Paths are relative to the project. Raises UsageError if that is too big.
@@ -45,11 +42,11 @@ class Scan:
         self.files: dict[str, os.stat_result] = {}
         self.folders: list[str] = []
         self._root, self._left_out, self._suffix = root, set(map(str, left_out)), skipped_suffix
-        self._scan(root, "", _inherited_rules(root), (root,))
+        self._scan(root, "", inherited_rules(root), (root,))
         self._refuse_if_too_big()
 
     def _scan(self, folder: Path, prefix: str, rules: Rules, above: tuple[Path, ...]) -> None:
-        rules = rules + list(_rules_in(folder))
+        rules = rules + rules_in(folder)
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.name in _NEVER_COPIED or entry.path in self._left_out:
                 continue
@@ -59,7 +56,7 @@ class Scan:
                 continue
             with suppress(FileNotFoundError):  # It has gone since the folder was listed.
                 name = prefix + entry.name
-                if entry.is_file() and not _is_ignored(rules, entry.path):
+                if entry.is_file() and not is_ignored(rules, entry.path):
                     self.files[name] = entry.stat()
                     if len(self.files) > 2 * MOST_FILES:  # There is no need to see the rest.
                         self._refuse_if_too_big()
@@ -67,7 +64,7 @@ class Scan:
                     if any(os.path.exists(path / mark) for mark in _MARKS_OF_A_FOLDER_TO_SKIP):
                         continue
                     self.folders.append(name)
-                    if not _is_ignored(rules, f"{path}/"):
+                    if not is_ignored(rules, f"{path}/"):
                         self._scan(path, f"{name}/", rules, (*above, real))
 
     def _refuse_if_too_big(self) -> None:
@@ -91,35 +88,3 @@ class Scan:
             + "\n".join(lines)
             + '\nList what trials read in the job\'s "data", and the rest in .tfjobsignore.'
         )
-
-
-def _rules_in(folder: Path) -> Iterator[tuple[str, GitIgnoreSpec]]:
-    for name in (".gitignore", ".tfjobsignore"):
-        if (folder / name).is_file():
-            lines = (folder / name).read_text("utf-8-sig", errors="replace").splitlines()
-            yield os.path.join(folder, ""), GitIgnoreSpec.from_lines(filter(_is_a_pattern, lines))
-
-
-def _is_a_pattern(line: str) -> bool:
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:  # git passes over these too
-        return False
-    return True
-
-
-def _inherited_rules(root: Path) -> Rules:
-    """From the folders above, up to the top of the repository."""
-    folders = [root, *root.parents]
-    top = next((i for i, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
-    rules = [rule for folder in reversed(folders[1 : top + 1]) for rule in _rules_in(folder)]
-    return [] if _is_ignored(rules, f"{root}/") else rules
-
-
-def _is_ignored(rules: Rules, path: str) -> bool:
-    """The path of a folder must end in a slash."""
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(path[len(folder) :]).include
-        if verdict is not None:
-            return verdict
-    return False
