@@ -7,6 +7,7 @@ and checks each of the scheduler's actions against that account.
 import math
 import random
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass, replace
 
 from tfjobs.core.units import GIB, MIB
@@ -244,10 +245,20 @@ class World:
                     assert self.data_changes[change.version.job.name] >= 3
                     self.given_up.add(change.version.job.name)
         self.out_of_turn |= self.scheduler.paused_jobs.keys()
+        self._check_what_searches_know()
         abandoned = self.scheduler.abandoned_jobs | self.out_of_turn
         self.waiting = [trial for trial in self.waiting if trial.job not in abandoned]
         self.retrying = {key for key in self.retrying if job_of(key) not in abandoned}
         return decided
+
+    def _check_what_searches_know(self):
+        """A search reads only the runs that have changed, which must tell it as much as all do."""
+        for search in self.plan.searches:
+            search._catch_up()
+            known = copy(search._seen), copy(search._in_flight), copy(search._recorded)
+            for setting in search._samples:
+                search._read(setting)
+            assert known == (search._seen, search._in_flight, search._recorded)
 
     def _current(self, trial):
         counted = (

@@ -14,8 +14,9 @@ from tfjobs.manifest.search import Search
 from tfjobs.planning.capacity import Capacity, Size
 from tfjobs.planning.history import PastAttempt
 from tfjobs.planning.packing import fits, size_on_a_machine
+from tfjobs.planning.pruning import Rungs
 from tfjobs.planning.retry import NextAttempt, Reason, next_attempt, time_left
-from tfjobs.planning.sampling import Sample, propose, pruning_thresholds
+from tfjobs.planning.sampling import Sample, propose
 from tfjobs.results.leaks import leak_rate, slowdown
 from tfjobs.results.outcome import Facts, Outcome
 from tfjobs.results.states import AttemptStatus, Cause
@@ -178,6 +179,32 @@ def test_recycling_comes_before_the_limit_and_only_with_a_leak(start, warm_up, l
         levels.append(levels[-1] + leak * MIB)
     assert levels[-1] < 0.9 * limit
     assert (len(levels) == 2000) == (leak == 0)
+
+
+def pruning_thresholds(curves, goal):
+    rungs = Rungs(goal)
+    for number, curve in enumerate(curves):
+        rungs.set(str(number), curve)
+    return rungs.thresholds()
+
+
+@given(st.lists(st.tuples(st.integers(0, 7), st.lists(st.integers(0, 9), max_size=17))))
+def test_the_bars_do_not_depend_on_how_the_curves_came_in(changes):
+    rungs, curves = Rungs("max"), {}
+    for number, curve in changes:
+        curves[number] = curve
+        rungs.set(str(number), curve)
+        assert rungs.thresholds() == pruning_thresholds(curves.values(), "max")
+
+
+@pytest.mark.parametrize(("goal", "best"), [("min", range(12)), ("max", range(488, 500))])
+def test_tpe_weighs_no_more_as_a_search_grows_and_keeps_the_best(goal, best, monkeypatch):
+    keys = {"space": {"a": {"min": 0, "max": 9999}}, "samples": 999, "metric": "m", "goal": goal}
+    earlier = [Sample({"a": a * 7 % 500}, score=a * 7 % 500) for a in range(500)]
+    weighed = []
+    monkeypatch.setattr("optuna.Study.add_trials", lambda _, trials: weighed.append(trials))
+    propose(Search.model_validate(keys), 0, earlier)
+    assert len(weighed[0]) == 120 and {trial.value for trial in weighed[0]} >= set(best)
 
 
 def test_the_bar_is_the_top_third_of_the_best_so_far():

@@ -75,6 +75,8 @@ class History:
     observations: dict[ObservationKey, Observation] = field(default_factory=dict)
     # By trial id. It also counts a run that a launcher created and then died before using.
     next_run_numbers: dict[str, int] = field(default_factory=dict)
+    # A trial's id is added whenever one of its runs changes, so that a search reads only those.
+    changes: list[str] = field(default_factory=list)
 
     def current_run(self, trial: Trial) -> Run | None:
         """Returns the latest run that counts for the trial, so undoing an edit restores results."""
@@ -90,4 +92,5 @@ class History:
     def add_run(self, trial: Trial) -> Run:
         run = Run(trial, max(self.next_run_number(trial.id), trial.first_run))
         self.runs.setdefault(trial.id, []).append(run)
+        self.changes.append(trial.id)
         return run

@@ -274,7 +274,8 @@ class Plan:
             trial = self._renamed(trial)
         if trial.job in self._fresh_jobs:
             return self._set_aside(trial)
-        return replace(trial, first_run=self._earlier.get(trial.id, trial).first_run)
+        first_run = self._earlier.get(trial.id, trial).first_run
+        return trial if first_run == trial.first_run else replace(trial, first_run=first_run)
 
     def _renamed(self, trial: Trial) -> Trial:
         """Returns the trial under the id of a removed job's trial that has a run that counts."""

@@ -1,9 +1,11 @@
-"""Decides which values a search tries next, and how good a trial must be not to be pruned."""
+"""Decides which values a search tries next."""
 
-import math
+import heapq
+import random
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..core.digest import canonical, digest
@@ -12,8 +14,7 @@ from ..results.trial import Values
 
 _RANDOM_FIRST = 8  # This many samples are random, before TPE has enough to go on.
 _TRIES = 200  # How often to draw in search of values that have not been tried.
-_RUNGS = (8, 4, 2)  # A trial is judged after an eighth, a quarter and half of the epochs.
-_FEWEST_TO_COMPARE = 3
+_MOST_WEIGHED = 120  # TPE's time grows with the samples that it weighs.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Sample:
     running: bool = False
     score: float | None = None  # None if it failed, was pruned, or is not a number.
     curve: Sequence[float] = ()  # Its metric after each epoch, if it was pruned.
+
+    @cached_property
+    def setting(self) -> str:
+        return canonical(self.values)
 
 
 def _distribution(entry: Range | list[Any]) -> Any:
@@ -54,6 +59,24 @@ def _as_optuna_trial(search: Search, space: Mapping[str, Any], sample: Sample) -
     )
 
 
+def _weighed(search: Search, earlier: Sequence[Sample], seed: int) -> Sequence[Sample]:
+    """Returns the samples that TPE learns from, in their order.
+
+    It draws near the best tenth of them, so those are the best of all. The latest keep it from
+    places that it has just tried, and a random choice of the others stands for the rest.
+    """
+    if len(earlier) <= _MOST_WEIGHED:
+        return earlier
+    sign, count = 1 if search.direction == "min" else -1, len(earlier)
+    scored = ((sign * s.score, index) for index, s in enumerate(earlier) if s.score is not None)
+    chosen = {index for _, index in heapq.nsmallest(_MOST_WEIGHED // 10, scored)}
+    chosen.update(range(count - _MOST_WEIGHED // 3, count))
+    for index in random.Random(seed).sample(range(count), _MOST_WEIGHED):
+        if len(chosen) < _MOST_WEIGHED:
+            chosen.add(index)
+    return [earlier[index] for index in sorted(chosen)]
+
+
 def propose(search: Search, seed: int, earlier: Sequence[Sample]) -> Values | None:
     """Returns new values, or None if all that the space holds have been tried.
 
@@ -62,7 +85,7 @@ def propose(search: Search, seed: int, earlier: Sequence[Sample]) -> Values | No
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    tried = {canonical({name: s.values[name] for name in search.space}) for s in earlier}
+    tried, fixed = {sample.setting for sample in earlier}, earlier[0].values if earlier else {}
     with warnings.catch_warnings():
         # Optuna warns of experimental options, and of uneven steps.
         warnings.simplefilter("ignore")
@@ -79,10 +102,11 @@ def propose(search: Search, seed: int, earlier: Sequence[Sample]) -> Values | No
             )
             study = optuna.create_study(sampler=sampler, direction=f"{search.direction}imize")
             if informed:
-                study.add_trials([_as_optuna_trial(search, space, sample) for sample in earlier])
+                weighed = _weighed(search, earlier, its_seed)
+                study.add_trials([_as_optuna_trial(search, space, sample) for sample in weighed])
             chosen = study.ask(space).params
             values = {name: _value(entry, chosen[name]) for name, entry in search.space.items()}
-            if canonical(values) not in tried:
+            if canonical(fixed | values) not in tried:
                 return values
     return None
 
@@ -94,22 +118,3 @@ def _value(entry: Range | list[Any], chosen: Any) -> Any:
         return int(chosen)
     # Rounding gives 0.3 rather than 0.30000000000000004, and four digits are enough for a rate.
     return float(min(max(float(f"{chosen:.{12 if entry.step else 4}g}"), entry.min), entry.max))
-
-
-def pruning_thresholds(curves: Sequence[Sequence[float]], goal: str) -> list[tuple[int, float]]:
-    """Returns pairs of a number of epochs and the value that a trial must have reached by then.
-
-    This is successive halving: at each rung, only the best third of the trials go on.
-    """
-    sign = 1 if goal == "max" else -1
-    longest, found = max(map(len, curves), default=0), []
-    for rung in sorted({max(1, longest // share) for share in _RUNGS} - {longest}):
-        so_far = (
-            [sign * v for v in c[:rung] if math.isfinite(v)] for c in curves if len(c) >= rung
-        )
-        best_so_far = [max(values) for values in so_far if values]
-        if len(best_so_far) >= _FEWEST_TO_COMPARE:
-            found.append(
-                (rung, sign * sorted(best_so_far, reverse=True)[(len(best_so_far) - 1) // 3])
-            )
-    return found

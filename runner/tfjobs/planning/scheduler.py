@@ -257,6 +257,7 @@ class Scheduler:
             inputs=work.trial.inputs,
         )
         attempts.append(PastAttempt(number, size))
+        self._history.changes.append(work.trial.id)
         self._running[start.attempt] = work.run
         self._jobs_begun.add(job.name)
         if self.gate:
@@ -268,6 +269,7 @@ class Scheduler:
     def _after_attempt(self, event: AttemptEnded) -> None:
         run = self._running.pop(event.attempt)
         run.attempts[-1].outcome, run.failure = event.outcome, event.outcome.cause
+        self._history.changes.append(event.attempt.trial_id)
         self._history.observations.update(event.observations)
         if self.gate:
             self.gate.note_end(run)
@@ -335,6 +337,7 @@ class Scheduler:
     def _invalidate(self, event: RunInvalidated) -> None:
         [run] = (run for run in self._history.runs[event.trial_id] if run.number == event.run)
         run.trial = replace(run.trial, provenance_id=event.provenance_id)
+        self._history.changes.append(event.trial_id)
         if run.is_open:
             self._actions.append(StopAttempt(run.last_attempt_id))
 
