@@ -20,8 +20,9 @@ from tfjobs.launching.batch import read_batch, results_for
 from tfjobs.launching.history import make_plan
 from tfjobs.manifest import load_manifest
 from tfjobs.results.outcome import Outcome
+from tfjobs.results.plan_file import write_plan
 from tfjobs.results.provenance import write_provenance
-from tfjobs.results.records import Attempt, Execution, execution_folder, write_plan
+from tfjobs.results.records import Attempt, Execution, execution_folder
 from tfjobs.results.serialization import save
 from tfjobs.results.states import AttemptStatus
 from tfjobs.results.trial_record import save_trial

@@ -16,7 +16,8 @@ from tfjobs.launching.progress import Progress
 from tfjobs.manifest import load_manifest
 from tfjobs.planning import ids
 from tfjobs.results.folder import ResultsFolder
-from tfjobs.results.records import read_executions, read_plan
+from tfjobs.results.index import read_executions
+from tfjobs.results.records import read_plan
 
 pytestmark = pytest.mark.quick
 

@@ -9,7 +9,8 @@ from tfjobs.executors.base import Termination
 from tfjobs.launching.judging import outcome_of
 from tfjobs.launching.settle import settle
 from tfjobs.results.folder import ResultsFolder
-from tfjobs.results.records import current_execution, read_executions
+from tfjobs.results.index import read_executions
+from tfjobs.results.records import current_execution
 from tfjobs.results.states import Cause
 
 NOTHING = Termination()

@@ -18,6 +18,7 @@ from ..core.digest import digest
 from ..core.goals import goal_of
 from ..core.terminal import printable
 from ..core.units import format_duration
+from ..results.cache import Cache
 from ..results.folder import ResultsFolder
 from ..results.records import Execution
 from ..results.rows import Row, past_rows
@@ -33,6 +34,7 @@ from .comparison import (
     setting_of,
     varying_parameters,
 )
+from .figures import FigureBudget
 from .importance import Assessor
 from .report_details import details, number, parameter
 from .summary import counts_of, failure_groups, failures_of
@@ -63,15 +65,26 @@ class Live:
     trials_to_be_chosen: int = 0
 
 
-def write_report(
+@dataclass(frozen=True)
+class Findings:
+    """All of a report that follows from what `state_key` covers."""
+
+    data: str  # It is a JSON object, which the details are added to.
+    details: dict[str, Any]  # By trial id.
+    work_dirs: dict[str, tuple[str, bool]]  # Of the same trials, and whether each is settled.
+    remark: str | None
+    counts: dict[TrialStatus, int]
+    trial_time: str
+    recycles: int
+    leaking: int
+
+
+def _findings(
     results: ResultsFolder,
     rows: Sequence[Row],
     executions: Mapping[str, list[Execution]],
-    live: Live | None = None,
-) -> Path:
-    """Writes the report, and returns its path."""
-    # An earlier launch's checks and notes are not about the trials that run now.
-    summary = None if live else next(results.summaries(), None)
+    live: Live | None,
+) -> Findings:
     jobs: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         jobs[row.trial.job].append(row)
@@ -82,28 +95,84 @@ def write_report(
         "metrics": metrics,
         "jobs": [_job(its, metrics, index, live) for index, its in enumerate(jobs.values())],
         "trials": [_trial(row, metrics) for row in rows],
-        "details": details([_ranked(its) for its in jobs.values()]),
         "launches": _launches(past, metrics),
         "changes": _changes(results, past),
     }
     outcomes = [outcome for row in rows if row.execution for outcome in row.execution.outcomes]
-    counts = counts_of(rows)
+    chosen = details([_ranked(its) for its in jobs.values()])
+    runs = {r.trial.id: r.execution for r in rows if r.execution and r.trial.id in chosen}
+    return Findings(
+        data=_as_json(data),
+        details=chosen,
+        work_dirs={
+            trial_id: (
+                results.relative(run.work_dir),
+                run.attempt_files(run.attempts[-1].number).outcome.exists(),
+            )
+            for trial_id, run in runs.items()
+        },
+        remark=remark_on_scores(rows),
+        counts=counts_of(rows),
+        trial_time=format_duration(sum(outcome.duration_s for outcome in outcomes)),
+        recycles=sum(outcome.status == AttemptStatus.RECYCLED for outcome in outcomes),
+        leaking=sum(bool(row.leak and row.leak.mib_per_step) for row in rows),
+    )
+
+
+def _as_json(data: object) -> str:
+    # Within a script element, only "<" can end the data early.
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def write_report(
+    results: ResultsFolder,
+    rows: Sequence[Row],
+    executions: Mapping[str, list[Execution]],
+    live: Live | None = None,
+    state_key: str | None = None,
+) -> Path:
+    """Writes the report, and returns its path. With a `state_key`, it uses the cache."""
+    found = cached_findings(results, state_key) if state_key else None
+    if found is None:
+        found = _findings(results, rows, executions, live)
+        runs = (row.execution for row in rows if row.execution and row.trial.id in found.details)
+        if state_key and all(attempt.has_its_files() for run in runs for attempt in run.attempts):
+            Cache(results).save("report", found, state_key)
+    return write_page(results, found, [row for row in rows if not row.status.is_done], live)
+
+
+def cached_findings(results: ResultsFolder, state_key: str) -> Findings | None:
+    return Cache(results).load("report", Findings, state_key)
+
+
+def write_page(
+    results: ResultsFolder, found: Findings, undone: Sequence[Row] = (), live: Live | None = None
+) -> Path:
+    """Writes the report with the last summary, the logs of `undone` and the trials' pictures."""
+    # An earlier launch's checks and notes are not about the trials that run now.
+    summary = None if live else next(results.summaries(), None)
+    pictures, of_trials = FigureBudget(), {}
+    for trial_id, its in found.details.items():
+        # Until an attempt is settled, its folder also holds the project's own pictures.
+        folder, is_settled = found.work_dirs[trial_id]
+        figures = pictures.figures_in(results.path / folder, with_saved=is_settled)
+        of_trials[trial_id] = its | {"figures": asdict(figures)}
+    counts = dict(found.counts)
     counts[TrialStatus.PENDING] += live.trials_to_be_chosen if live else 0
     pieces = _template().generate(
         name=live.name if live else summary.name if summary else results.path.name,
         live=live,
         now=time.time,
         summary=summary,
-        notes=_notes(summary.notes if summary else [], remark_on_scores(rows)),
+        notes=_notes(summary.notes if summary else [], found.remark),
         counts=counts,
         total=sum(counts.values()),
-        trial_time=format_duration(sum(outcome.duration_s for outcome in outcomes)),
-        recycles=sum(outcome.status == AttemptStatus.RECYCLED for outcome in outcomes),
-        leaking=sum(bool(row.leak and row.leak.mib_per_step) for row in rows),
-        blocked=blocked_among(row.trial for row in rows),
-        failures=failure_groups(failures_of(results, rows)),
-        # Within a script element, only "<" can end the data early.
-        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        trial_time=found.trial_time,
+        recycles=found.recycles,
+        leaking=found.leaking,
+        blocked=blocked_among(row.trial for row in undone),
+        failures=failure_groups(failures_of(results, undone)),
+        data=f'{found.data[:-1]},"details":{_as_json(of_trials)}}}',
         chart_library=_chart_library(),
         scripts=((_PAGE / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS),
     )

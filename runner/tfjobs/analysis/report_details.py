@@ -1,10 +1,9 @@
-"""What the report holds of single trials: their curves, memory, models and figures."""
+"""What the report holds of single trials: their curves, memory and models."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import zip_longest
 from typing import Any
 
@@ -17,7 +16,6 @@ from ..results.rows import Row
 from ..results.states import TrialStatus
 from .comparison import Setting
 from .curves import points_of
-from .figures import FigureBudget
 
 # These keep the file small and quick, whatever the size of the batch.
 _MOST_TRIALS = 150
@@ -49,7 +47,6 @@ def parameter(value: Any) -> Any:
 def details(rankings: Sequence[Sequence[Setting]]) -> dict[str, Any]:
     """Returns the details of some trials by their ids, given each job's settings, best first."""
     found, rows_left, models_left = {}, _MOST_ROWS, _MOST_MODELS_IN_ALL
-    figures = FigureBudget()
     for row in _chosen(rankings):
         execution = row.execution
         assert execution is not None
@@ -58,13 +55,10 @@ def details(rankings: Sequence[Sequence[Setting]]) -> dict[str, Any]:
         rows_left -= size * fits
         models = _models(row, min(_MOST_MODELS, models_left))
         models_left -= len(models["rows"])
-        # Until an attempt is settled, its folder also holds the project's own pictures.
-        is_settled = execution.attempt_files(execution.attempts[-1].number).outcome.exists()
         found[row.trial.id] = {
             "curves": _curves(row) if fits else None,
             "memory": _memory(execution),
             "models": models,
-            "figures": asdict(figures.figures_in(execution.work_dir, with_saved=is_settled)),
         }
     return found
 

@@ -23,10 +23,11 @@ from ..manifest import Manifest
 from ..results.archive import PackedAttempt, PackedRun, pack
 from ..results.code import CodeStore
 from ..results.folder import ResultsFolder
+from ..results.index import read_executions
 from ..results.outcome import Outcome
 from ..results.owner import locate_results, require_own_folder
 from ..results.read_store import ReadStore
-from ..results.records import Execution, read_executions
+from ..results.records import Execution
 from ..results.rows import past_rows
 from ..results.space import (
     explaining_a_full_disk,

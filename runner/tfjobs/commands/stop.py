@@ -14,8 +14,8 @@ from ..executors import open_executor
 from ..launching.reading import collect
 from ..launching.run import holding
 from ..results.folder import ResultsFolder
+from ..results.index import read_executions
 from ..results.owner import locate_results
-from ..results.records import read_executions
 from ..results.space import explaining_a_full_disk
 from .output import say
 

@@ -79,6 +79,11 @@ class Batch:
         ] + [f"{name}: {text}" for name in self.jobs for text in self._about_other_jobs(name)]
 
     @property
+    def jobs_text(self) -> str:
+        """A text that differs if any key of the chosen jobs does, also by being left out."""
+        return ascii([self.manifest.document.content, [its.job for its in self.jobs.values()]])
+
+    @property
     def left_out_below(self) -> dict[str, set[str]]:
         """For each job, those that --only left out and that need it, directly or not."""
         needed_by = defaultdict(list)

@@ -5,6 +5,7 @@ unchanged. One check covers many trials, so large data is checked less often. Th
 checks the markers that a killed launcher leaves.
 """
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -67,6 +68,8 @@ class DataWatch:
     def adopt(self, executions: Iterable[Execution], jobs: Mapping[str, PlannedJob]) -> None:
         """Checks what earlier launches left unchecked, and adds any change to the jobs' notes."""
         for execution in executions:
+            if not os.access(f"{execution.folder}/{_MARK}", os.F_OK):
+                continue
             try:
                 mark = read_record(execution.folder / _MARK, _Mark)
             except (OSError, ValueError):

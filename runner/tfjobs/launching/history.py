@@ -72,8 +72,9 @@ def _as_run(execution: Execution) -> Run:
         request = attempt.request
         size = Size(request.cpus, request.memory_limit, request.gpus, tuple(request.gpu_ids))
         attempts.append(PastAttempt(attempt.number, size, attempt.outcome))
+    trial, trial_id = execution.trial, execution.folder.parts[-2]
     return Run(
-        trial=replace(execution.trial, id=execution.folder.parent.name),
+        trial=trial if trial.id == trial_id else replace(trial, id=trial_id),
         number=execution.number,
         attempts=attempts,
         damage=execution.damage,

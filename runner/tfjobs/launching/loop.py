@@ -2,7 +2,7 @@
 
 import importlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import assert_never
@@ -13,8 +13,9 @@ from ..planning import actions, events
 from ..planning.ids import AttemptId
 from ..planning.plan import Plan
 from ..planning.scheduler import Scheduler
+from ..results.plan_file import PlanWriter
 from ..results.provenance import write_provenance
-from ..results.records import Execution, write_plan
+from ..results.records import Execution
 from ..results.rows import current_rows
 from ..results.space import is_full
 from ..results.summary import blocked_among
@@ -60,6 +61,7 @@ class Loop:
         plan.history.observations.update(
             observe(self._batch, plan.jobs.values(), every_execution(executions), plan.judge)
         )
+        self._plan_writer = PlanWriter(self._results)
         self._next_release = 0.0  # Each release stores the plan, which is slow for a large one.
         self._said_to_be_blocked: set[tuple[str, str]] = set()
         self._report = LiveReport(
@@ -89,6 +91,7 @@ class Loop:
             self._end_early(interrupts)
         if self._data_watch.has_unchecked_results or self._plan.dependencies.has_news:
             self._check_data()
+        self._plan_writer.finish()
 
     def _begin(self) -> None:
         plan, decided = self._plan, self._tell(events.LaunchBegan())
@@ -171,8 +174,10 @@ class Loop:
     def _carry_out(self, action: actions.Action) -> None:
         match action:
             case actions.SavePlan(trials):
-                self._plan.judge.store()
-                self._save_plan(trials)
+                began = time.monotonic()
+                self.save_plan(trials)
+                if (took := time.monotonic() - began) > _QUICK_SAVE_S:
+                    self._next_release = began + took / _MOST_SHARE_FOR_SAVING
             case actions.CreateRun(trial):
                 self._require_space()
                 runs = self._executions.setdefault(trial.id, [])
@@ -194,11 +199,9 @@ class Loop:
             case _:
                 assert_never(action)
 
-    def _save_plan(self, trials: Iterable[Trial]) -> None:
-        began = time.monotonic()
-        write_plan(self._results, trials)
-        if (took := time.monotonic() - began) > _QUICK_SAVE_S:
-            self._next_release = began + took / _MOST_SHARE_FOR_SAVING
+    def save_plan(self, trials: Sequence[Trial]) -> None:
+        self._plan.judge.store()
+        self._plan_writer.save(trials)
 
     def _report_release(self, report: actions.ReportRelease) -> None:
         groups = blocked_among(report.blocked)

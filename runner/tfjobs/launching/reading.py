@@ -8,16 +8,23 @@ from tfjobs_worker.protocol import Request, read_record
 from ..executors import executor_for, names
 from ..executors.base import Executor, Phase, Termination
 from ..planning.ids import AttemptId
+from ..results.cache import Cache
+from ..results.dataset import write_tables
 from ..results.folder import ResultsFolder
-from ..results.records import Execution, read_executions, read_plan
+from ..results.index import read_trials
+from ..results.records import Execution, read_plan
 from ..results.rows import Row, current_rows
+from ..results.state_key import state_key
 from .history import Executions, every_execution, last_attempt_id
 from .judging import outcome_of
 
 
-def read_rows(results: ResultsFolder) -> tuple[list[Row], Executions]:
+def read_rows(
+    results: ResultsFolder, *, update_index: bool = False
+) -> tuple[list[Row], Executions]:
     """Returns the rows and all executions. Unsettled attempts are judged, but nothing is stored."""
-    executions, executor = read_executions(results), cache(lambda name: executor_for(name, results))
+    executions = read_trials(results, update_index=update_index).executions
+    executor = cache(lambda name: executor_for(name, results))
     for execution in every_execution(executions):
         attempt = execution.open_attempt
         if attempt and attempt.request.executor in names():  # A later release may have others.
@@ -41,12 +48,11 @@ def bring_up_to_date(execution: Execution, executor: Executor) -> None:
 
 
 def collect(results: ResultsFolder) -> list[Row]:
-    """Rebuilds the dataset, and returns its rows."""
-    from ..results.dataset import write_tables
-
+    """Rebuilds the dataset from the records alone, and returns its rows."""
     with results.writing_the_dataset():
-        rows, executions = read_rows(results)
-        write_tables(results, rows, executions)
+        Cache(results).clear()
+        rows, executions = read_rows(results, update_index=True)
+        write_tables(results, rows, executions, state_key(results, rows, executions))
         if not results.is_locked() and not any(row.is_open for row in rows):
             results.stale.unlink(missing_ok=True)
     return rows

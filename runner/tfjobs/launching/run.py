@@ -11,7 +11,7 @@ from pathlib import Path
 from .. import executors
 from ..analysis.checks import run_checks
 from ..analysis.notes import notes_on
-from ..analysis.report import write_report
+from ..analysis.report import cached_findings, write_page, write_report
 from ..analysis.summary import counts_of, failures_of
 from ..core.deadline import Deadline
 from ..core.errors import (
@@ -27,26 +27,32 @@ from ..core.units import counted, format_duration
 from ..executors.base import Executor
 from ..executors.registry import fallback_reason, record_choice
 from ..manifest import Manifest
-from ..planning.capacity import Capabilities
 from ..planning.ids import next_launch_id
 from ..planning.plan import Plan
+from ..results.cache import Cache
+from ..results.dataset import write_dataset
 from ..results.folder import ResultsFolder
+from ..results.index import read_executions, read_trials
 from ..results.owner import other_owner, record_owner, require_own_folder
-from ..results.records import read_executions, write_plan
 from ..results.rows import Row, current_rows
 from ..results.serialization import save
 from ..results.space import explaining_a_full_disk
+from ..results.state_key import state_key
 from ..results.summary import LaunchSummary
 from ..source.own_output import remember_output_files
 from .attempts import OpenAttempts
 from .batch import Batch, read_batch, require_runnable, results_for, take_snapshot
 from .data_watch import DataWatch
 from .history import Executions, every_execution, make_plan
+from .idle import IdleLaunch
 from .interrupts import Interrupts, Stopped
 from .loop import Loop
 from .progress import Progress
 from .shortfall import shortfall
 from .staging import Stager
+
+# A launch that ran fewer of the trials than this leaves it to the next one to index them.
+_MOST_UNINDEXED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -95,10 +101,14 @@ def run_launch(
 
 @contextmanager
 def holding(
-    results: ResultsFolder, executor: Executor, root: Path | None
+    results: ResultsFolder,
+    executor: Executor,
+    root: Path | None,
+    executions: Executions | None = None,
 ) -> Iterator[tuple[Executions, OpenAttempts]]:
     """Takes over the folder's attempts, and afterwards removes what ended attempts left."""
-    executions, attempts = read_executions(results), OpenAttempts(results, executor, root)
+    executions = read_executions(results) if executions is None else executions
+    attempts = OpenAttempts(results, executor, root)
     attempts.adopt(executions)
     try:
         yield executions, attempts
@@ -130,10 +140,16 @@ class _Launch:
         self._started_at, self._started = datetime.now(UTC), time.monotonic()
         self._interrupts = interrupts
         self._earlier_owner = other_owner(results, batch.manifest.path)
+        flags = options.fresh, options.keep_results, bool(options.deadline)
+        settings = flags, executor.name, executor.capabilities, self._earlier_owner
+        self._idle = IdleLaunch(batch, results, settings)
 
     def run(self) -> LaunchSummary:
         batch, results = self._batch, self._results
-        with holding(results, self._executor, batch.manifest.root) as (executions, attempts):
+        if summary := self._repeat_an_idle_launch():
+            return summary
+        executions, self._trials_stamp = read_trials(results, update_index=True)
+        with holding(results, self._executor, batch.manifest.root, executions) as (_, attempts):
             self._id = next_launch_id(self._started_at, _launch_ids(results, executions))
             remember_output_files(results.path, batch.output_files)
             data_watch = DataWatch(results, batch.manifest.root)
@@ -155,21 +171,42 @@ class _Launch:
             )
             with self._interrupts.counted():
                 results.stale.touch()
-                plan.judge.store()
-                write_plan(results, plan.trials)
+                loop.save_plan(plan.trials)
                 record_owner(results, batch.manifest.path)
                 try:
                     self._run_loop(loop, attempts)
                 except (MachineError, OSError):
                     with suppress(MachineError, OSError):
                         self._cancel_or_kill(attempts)
-                        self._write_dataset(plan, executions)
+                        write_dataset(results, current_rows(plan.trials, executions), executions)
                     raise
                 except Exception:  # This is a bug in tfjobs, so trials run on for the next launch.
                     with suppress(Exception):
-                        self._write_dataset(plan, executions)
+                        write_dataset(results, current_rows(plan.trials, executions), executions)
                     raise
                 return self._conclude(plan, executions, loop)
+
+    def _repeat_an_idle_launch(self) -> LaunchSummary | None:
+        """Ends as the last launch did, if that had nothing to do and nothing has changed since."""
+        batch, results = self._batch, self._results
+        summary = next(results.summaries(), None)
+        answer = self._idle.recall(summary) if summary else None
+        findings = answer and cached_findings(results, answer.state_key)
+        if not (summary and answer and findings) or self._interrupts.count:
+            return None
+        self._id = next_launch_id(self._started_at, _launch_ids(results, {}))
+        with holding(results, self._executor, batch.manifest.root, {}), self._interrupts.counted():
+            remember_output_files(results.path, batch.output_files)
+            batch.project.known.store()
+            record_owner(results, batch.manifest.path)
+            self._progress.say(answer.outlook)
+            summary.launch_id, summary.started_at = self._id, self._started_at.isoformat()
+            summary.duration_s = time.monotonic() - self._started
+            if deadline := self._options.deadline:
+                summary.deadline = deadline.local.isoformat()
+            self._publish(summary, lambda: write_page(results, findings))
+            self._idle.remember(answer, summary)
+        return summary
 
     def _plan(self, executions: Executions) -> Plan:
         fresh, budget = self._options.fresh, self._executor.capacity().memory
@@ -220,16 +257,14 @@ class _Launch:
         finally:
             attempts.abandon()
 
-    def _write_dataset(self, plan: Plan, executions: Executions) -> list[Row]:
-        from ..results.dataset import write_dataset
-
-        rows = current_rows(plan.trials, executions)
-        write_dataset(self._results, rows, executions)
-        return rows
-
     def _conclude(self, plan: Plan, executions: Executions, loop: Loop) -> LaunchSummary:
         batch, results = self._batch, self._results
-        every_row = self._write_dataset(plan, executions)
+        every_row = current_rows(plan.trials, executions)
+        key = state_key(results, every_row, executions)
+        write_dataset(results, every_row, executions, key)
+        if len(plan.work) > _MOST_UNINDEXED_SHARE * len(executions):
+            with suppress(OSError, MachineError):  # This only makes the next command quicker.
+                read_trials(results, update_index=True)
         rows = [row for row in every_row if row.trial.job in batch.jobs]
         for search in plan.searches:
             search.fail_if_the_metric_is_missing()
@@ -274,12 +309,32 @@ class _Launch:
             failures=failures_of(results, rows),
             blocked=blocked,
             checks=checks,
-            notes=notes + _job_notes(batch, rows, self._executor.capabilities),
+            notes=notes + batch.warnings + self._job_notes(rows, key),
         )
         if deadline := self._options.deadline:
             summary.deadline, summary.unfinished = deadline.local.isoformat(), undone.trials
-        self._publish(summary, lambda: write_report(results, every_row, executions))
+        self._publish(summary, lambda: write_report(results, every_row, executions, state_key=key))
+        answer = self._idle.answer_of(plan, every_row, key, self._trials_stamp)
+        if answer and not plan.judge.notes:
+            self._idle.remember(answer, summary)
         return summary
+
+    def _job_notes(self, rows: Sequence[Row], state_key: str | None) -> list[str]:
+        jobs = {name: planned.job for name, planned in self._batch.jobs.items()}
+        cache, can_fork = Cache(self._results), self._executor.capabilities.can_fork
+        key = f"{state_key} {can_fork} {self._batch.jobs_text}"
+        if state_key and (notes := cache.load("notes", list[str], key)) is not None:
+            return notes
+        by_job: dict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            by_job[row.trial.job].append(row)
+        notes = [
+            f"{name}: {note}"
+            for name, job in jobs.items()
+            for note in notes_on(job, by_job[name], can_fork=can_fork)
+        ]
+        cache.save("notes", notes, key)
+        return notes
 
     def _publish(self, summary: LaunchSummary, make_report: Callable[[], object]) -> None:
         """Writes the summary and the report. A failure goes into the summary, which is not lost."""
@@ -299,14 +354,3 @@ class _Launch:
             summary.report, summary.exit_status = None, MachineError.exit_status
             with suppress(OSError):
                 save_summary()
-
-
-def _job_notes(batch: Batch, rows: Sequence[Row], capabilities: Capabilities) -> list[str]:
-    by_job: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        by_job[row.trial.job].append(row)
-    return batch.warnings + [
-        f"{name}: {note}"
-        for name, planned in batch.jobs.items()
-        for note in notes_on(planned.job, by_job[name], can_fork=capabilities.can_fork)
-    ]

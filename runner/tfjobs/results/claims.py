@@ -10,8 +10,8 @@ from contextlib import suppress
 from pydantic import RootModel
 
 from .folder import ResultsFolder
+from .index import read_executions
 from .outcome import Outcome
-from .records import read_executions
 from .serialization import load, save
 
 _FILE = ".claims.json"

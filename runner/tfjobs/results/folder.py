@@ -56,10 +56,12 @@ class ResultsFolder:
         self.path = path.resolve()
         self.trials = self.path / "trials"
         self.plan = self.path / "plan.json"
+        self.plan_additions = self.path / "plan-additions.jsonl"
         self.report = self.path / "report.html"
         self.launches = self.path / "launches"
         self.stale = self.path / ".stale"  # It exists while the Parquet files are out of date.
         self.scratch = self.path / ".scratch"  # It is needed only while attempts run.
+        self.cache = self.path / ".cache"  # It may be removed at any time.
         self.snapshot = self.scratch / "snapshot"
         self.parents = self.scratch / "parents"
         self.known_files = self.path / ".known-files"  # It only saves time.

@@ -3,18 +3,19 @@
 import json
 import os
 import zlib
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from tfjobs_worker.protocol import AttemptFiles, Request, read_record, write_atomically
+from tfjobs_worker.protocol import AttemptFiles, Request, read_record
 
-from .archive import PackedRun, packed_runs
 from .folder import ResultsFolder
 from .outcome import Outcome
+from .plan_file import load_plan
 from .serialization import load, to_plain
 from .states import Cause, TrialStatus
 from .trial import Trial
@@ -39,6 +40,26 @@ class Attempt:
     request: Request
     outcome: Outcome | None = None
     is_queued: bool = False  # Only its executor knows this, so `launching` fills it in.
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its files are final, so that their checksums stand for them."""
+        return bool(self.outcome and self.outcome.checksums)
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest of a settled attempt's records, and through their checksums of its files."""
+        assert self.outcome is not None
+        text = json.dumps([self.number, vars(self.request), to_plain(self.outcome)], default=asdict)
+        return sha256(text.encode()).hexdigest()[:24]
+
+    def has_its_files(self) -> bool:
+        """Returns whether it is settled, and its files still have their checksums."""
+        expected = self.outcome.checksums if self.outcome else {}
+        with suppress(OSError):
+            found = {name: checksum(f"{self.files.folder}/{name}") for name in expected}
+            return bool(expected) and found == expected
+        return False
 
 
 @dataclass
@@ -152,19 +173,19 @@ class Execution:
 
 def work_dir_within(run: Path, request: Request) -> Path:
     """Returns the working folder's place in a run's folder, wherever the worker had that folder."""
-    return run / "files" / request.work_dir.rpartition(f"/{run.name}/files")[2].lstrip("/")
+    return run.joinpath("files", request.work_dir.rpartition(f"/{run.name}/files")[2].lstrip("/"))
 
 
-def checksum(path: Path) -> int:
+def checksum(path: Path | str) -> int:
     """Returns the CRC-32 of a file."""
     total = 0
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(1 << 16):
             total = zlib.crc32(chunk, total)
     return total
 
 
-def _names_in(folder: Path) -> list[str]:
+def names_in(folder: Path | str) -> list[str]:
     try:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -182,39 +203,12 @@ def execution_folder(results: ResultsFolder, trial_id: str, number: int) -> Path
 
 
 def next_execution_number(results: ResultsFolder, trial_id: str) -> int:
-    return max(_numbered(_names_in(results.trials / trial_id), "run-"), default=0) + 1
-
-
-def read_executions(results: ResultsFolder) -> dict[str, list[Execution]]:
-    """Returns the executions of each trial by its id, oldest first."""
-    planned = {trial.id: trial for trial in read_plan(results)}
-    found: dict[str, list[Execution]] = {}
-    for trial_id in sorted(os.listdir(results.trials)) if results.trials.is_dir() else ():
-        trial = planned.get(trial_id) or Trial(trial_id, "", 0, 0, {}, "")
-        if executions := executions_of(results, trial):
-            found[trial_id] = executions
-    # These come second, since `clean` packs a run before it removes the folder.
-    packed: dict[str, dict[int, Execution]] = defaultdict(dict)
-    for run in packed_runs(results):
-        packed[run.trial_id][run.number] = _unpacked(results, run)
-    for trial_id, by_number in packed.items():
-        every = {execution.number: execution for execution in found.get(trial_id, ())} | by_number
-        found[trial_id] = [every[number] for number in sorted(every)]
-    return found
-
-
-def _unpacked(results: ResultsFolder, run: PackedRun) -> Execution:
-    folder = execution_folder(results, run.trial_id, run.number)
-    execution = Execution(run.number, folder, run.trial, cleaned=True, is_packed=True)
-    for its in run.attempts:
-        files = execution.attempt_files(its.number)
-        execution.attempts.append(Attempt(its.number, files, its.request, its.outcome))
-    return execution
+    return max(_numbered(names_in(f"{results.trials}/{trial_id}"), "run-"), default=0) + 1
 
 
 def executions_of(results: ResultsFolder, trial: Trial) -> list[Execution]:
     """Returns one trial's executions. `trial` stands in for the record of any that is damaged."""
-    numbers = _numbered(_names_in(results.trials / trial.id), "run-")
+    numbers = _numbered(names_in(results.trials / trial.id), "run-")
     every = (Execution(n, execution_folder(results, trial.id, n), trial) for n in numbers)
     return list(filter(_read_execution, every))
 
@@ -224,7 +218,7 @@ def _read_execution(execution: Execution) -> bool:
 
     Returns False if no attempt was ever started in it.
     """
-    names = _names_in(execution.folder)
+    names = names_in(execution.folder)
     numbers = _numbered(names, "attempt-")
     reading, execution.cleaned = execution.record, _CLEANED_MARK in names
     try:
@@ -268,13 +262,13 @@ def read_plan(results: ResultsFolder) -> list[Trial]:
     If `plan.json` is damaged, they are recovered from each trial's latest execution.
     """
     try:
-        return load(results.plan, list[Trial])
+        return load_plan(results)
     except (FileNotFoundError, ValueError):
         pass
     found = []
     for folder in sorted(results.trials.glob("*")):
         executions = []
-        for number in _numbered(_names_in(folder), "run-"):
+        for number in _numbered(names_in(folder), "run-"):
             run = execution_folder(results, folder.name, number)
             with suppress(FileNotFoundError, ValueError):
                 executions.append(Execution(number, run, load(run / "trial.json", Trial)))
@@ -282,10 +276,3 @@ def read_plan(results: ResultsFolder) -> list[Trial]:
             _read_execution(executions[0])
             found.append((executions[0].start_order, executions[-1].trial))
     return [trial for _, trial in sorted(found, key=lambda pair: pair[0])]
-
-
-def write_plan(results: ResultsFolder, trials: Iterable[Trial]) -> None:
-    # Each of many trials may take all of many others, so the plan leaves their inputs out.
-    brief = (replace(trial, inputs=()) if trial.inputs else trial for trial in trials)
-    rows = ",\n".join(json.dumps(to_plain(trial)) for trial in brief)
-    write_atomically(results.plan, f"[\n{rows}\n]\n", durable=True)

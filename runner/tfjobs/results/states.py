@@ -20,7 +20,7 @@ class AttemptStatus(StrEnum):
     @property
     def is_done(self) -> bool:
         """Whether the attempt gave its trial a final result."""
-        return self in (AttemptStatus.SUCCEEDED, AttemptStatus.PRUNED)
+        return self in _DONE
 
 
 class TrialStatus(StrEnum):
@@ -44,14 +44,20 @@ class TrialStatus(StrEnum):
     @property
     def is_done(self) -> bool:
         """Whether the trial has a final result, so that a launch need not run it again."""
-        return self in (TrialStatus.SUCCEEDED, TrialStatus.PRUNED)
+        return self in _DONE
 
     @classmethod
     def after(cls, last: AttemptStatus | None) -> "TrialStatus":
         """Returns the status of a trial whose last attempt ended so, or has not ended if None."""
-        if last is None:
-            return cls.RUNNING
-        return cls.PENDING if last == AttemptStatus.RECYCLED else cls(last)
+        return _AFTER[last]
+
+
+# These are looked up many times for each trial, and calling an enum is slow.
+_DONE: frozenset[str] = frozenset({TrialStatus.SUCCEEDED, TrialStatus.PRUNED})
+_AFTER: dict[AttemptStatus | None, TrialStatus] = {None: TrialStatus.RUNNING} | {
+    last: TrialStatus.PENDING if last == AttemptStatus.RECYCLED else TrialStatus(last)
+    for last in AttemptStatus
+}
 
 
 class Cause(StrEnum):

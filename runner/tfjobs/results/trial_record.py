@@ -30,7 +30,11 @@ def save_trial(record: Path, trial: Trial, *, durable: bool = False) -> None:
 
 def load_trial(record: Path) -> Trial:
     """Raises FileNotFoundError or ValueError if the record, or its list, is missing or damaged."""
-    trial = load(record, Trial)
+    return with_inputs(record, load(record, Trial))
+
+
+def with_inputs(record: Path, trial: Trial) -> Trial:
+    """Returns the trial of that record with the inputs of its list, if it has one."""
     if trial.input_list is None:
         return trial
     return replace(trial, inputs=_read_list(_list_path(record, trial.input_list)))

@@ -21,7 +21,7 @@ from ...manifest.paths import on_host
 from ...planning.capacity import Capabilities, Capacity, Size
 from ...planning.ids import AttemptId
 from ...results.folder import ResultsFolder
-from ...results.records import read_executions
+from ...results.index import read_executions
 from ..base import (
     AttemptSpec,
     Executor,

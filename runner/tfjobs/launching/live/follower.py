@@ -33,7 +33,8 @@ class Follower:
 
     def rows(self) -> list[Row]:
         """Returns the rows as they are now. One that has not changed is the same object."""
-        if (mark := _mark_of(self._results.plan)) != self._plan_mark:
+        mark = (*_mark_of(self._results.plan), *_mark_of(self._results.plan_additions))
+        if mark != self._plan_mark:
             self._plan_mark, self._trials = mark, read_plan(self._results)
         begun = set(_names_in(self._results.trials))
         self._rows = {trial.id: self._row(trial, trial.id in begun) for trial in self._trials}

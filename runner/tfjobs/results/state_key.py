@@ -1,0 +1,69 @@
+"""A digest of all that the tables and the report's findings are worked out from."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from hashlib import sha256
+from itertools import islice
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter
+
+from .cache import folder_stamps
+from .folder import ResultsFolder
+from .records import Execution
+from .rows import Row
+from .serialization import to_plain
+from .trial import Trial
+
+# The records outside `trials/` that say where runs came from.
+SHARED_RECORDS = ("bases", "reads", "listings")
+_AT_ONCE = 500
+_Trial = tuple[Trial, str]
+_Run = tuple[int, _Trial, str | None, bool, list[str]]
+_Entry = tuple[str | _Trial, list[_Run]]
+
+
+@cache
+def _adapter() -> TypeAdapter[Any]:
+    return TypeAdapter(list[_Entry], config=ConfigDict(ser_json_inf_nan="constants"))
+
+
+def state_key(
+    results: ResultsFolder, rows: Sequence[Row], executions: Mapping[str, list[Execution]]
+) -> str | None:
+    """Returns the digest, or None while an attempt has files that may still change."""
+    every = (execution for of_a_trial in executions.values() for execution in of_a_trial)
+    attempts = (attempt for e in every if not e.is_packed for attempt in e.attempts)
+    if not all(attempt.is_settled for attempt in attempts):
+        return None
+    lists: dict[int, str] = {}
+
+    def brief(trial: Trial) -> _Trial:
+        # Many trials may share one long tuple of inputs.
+        if not trial.inputs:
+            return trial, ""
+        if id(trial.inputs) not in lists:
+            lists[id(trial.inputs)] = sha256(ascii(trial.inputs).encode()).hexdigest()
+        return replace(trial, inputs=(), input_list=None), lists[id(trial.inputs)]
+
+    def run(its: Execution) -> Any:
+        attempts = [attempt.digest for attempt in its.attempts if attempt.outcome]
+        return its.number, brief(its.trial), its.damage, its.cleaned, attempts
+
+    stamps = folder_stamps(results.path / name for name in SHARED_RECORDS)
+    found = sha256(ascii(stamps).encode())
+    planned = ((brief(row.trial), list[Any]()) for row in rows)
+    stored = ((name, list(map(run, executions[name]))) for name in sorted(executions))
+    for entries in (planned, stored):
+        while some := list(islice(entries, _AT_ONCE)):
+            found.update(_as_json(some))
+    return found.hexdigest()
+
+
+def _as_json(entries: list[Any]) -> bytes:
+    try:
+        return _adapter().dump_json(entries, warnings=False)
+    except ValueError:  # Only the standard library takes a lone surrogate.
+        return json.dumps(to_plain(entries)).encode()
