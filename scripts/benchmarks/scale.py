@@ -48,8 +48,7 @@ def growth(sizes: list[int]) -> None:
     for trials in sizes:
         manifest = grid_project(f"scale-{trials}", TRIVIAL, trials, "fork")
         launch = ("launch", manifest, "--executor=docker")
-        steps = {"plan": ("plan", manifest), "launch": launch, "launch, nothing to do": launch}
-        steps |= {"plan, all done": ("plan", manifest), "collect": ("collect", manifest)}
+        steps = {"plan": ("plan", manifest), "launch": launch, "collect": ("collect", manifest)}
         found.append({name: measured(*arguments) for name, arguments in steps.items()})
     print(f"| command | {sizes[0]:,} trials | {sizes[1]:,} trials | growth | peak MiB |")
     print("|---|---|---|---|---|")
@@ -67,19 +66,6 @@ def many_rows() -> None:
     rows = pq.read_metadata(results_of(manifest) / "metrics.parquet").num_rows
     print(
         f"{rows:,} rows: launch {launching:.0f} MiB; collect {collecting:.0f} MiB, {seconds:.1f} s"
-    )
-
-
-def long_search(sampler: str, samples: int = 1000) -> None:
-    search = {"space": {"n": {"min": 1, "max": 10**6}}, "metric": "n", "goal": "max"}
-    job = {"run": "train.py:train", "search": search | {"samples": samples, "sampler": sampler}}
-    manifest = fresh_project("long-search", TRIVIAL, job | {"isolation": "fork"})
-    measured("launch", manifest, "--executor=docker")
-    starts = pq.read_table(results_of(manifest) / "trials.parquet").to_pandas().started_at
-    gaps = starts.sort_values().diff().dt.total_seconds()
-    print(
-        f"a {sampler} search of {samples:,} samples: {gaps[:100].mean():.2f} s for each of the "
-        f"first hundred, {gaps[-100:].mean():.2f} s for each of the last"
     )
 
 
@@ -103,8 +89,6 @@ def main() -> None:
     print(machine())
     growth(args.trials)
     many_rows()
-    for sampler in ("tpe", "random"):
-        long_search(sampler)
     for isolation in ("container", "fork"):
         while_trials_train(isolation)
 
