@@ -10,6 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from support import wait_until
+from tfjobs.core.errors import MachineError
 from tfjobs.executors.kubernetes import jobs, pods, site
 from tfjobs.executors.kubernetes.api import Api, Kind
 from tfjobs.executors.kubernetes.connection import Connection
@@ -182,9 +183,10 @@ def test_a_job_is_made_once_through_a_429_and_an_answer_that_was_lost(server):
     server.answers = {
         "POST jobs": [
             (429, {"message": "too many requests"}),
+            (403, {"message": "forbidden: not yet ready to handle request"}),
             (409, {"message": "already exists"}),
         ],
-        "GET jobs": [(200, {"items": []}), (200, {"items": [job]})],
+        "GET jobs": [(200, {"items": []}), (200, {"items": []}), (200, {"items": [job]})],
     }
     dispatcher = Dispatcher(server.connection, {})
     dispatcher.add("a", lambda: uploads.append(1) or PLAN)
@@ -193,7 +195,18 @@ def test_a_job_is_made_once_through_a_429_and_an_answer_that_was_lost(server):
     assert dispatcher.delay == "waiting for Kubernetes: too many requests"
     wait_until(lambda: dispatcher.send("a") or not dispatcher.unsent)
     assert (uploads, dispatcher.refused) == ([1], {})
-    assert server.asked == ["GET jobs", "POST jobs", "POST jobs", "GET jobs", "POST secrets"]
+    assert server.asked == ["GET jobs", "POST jobs", *["POST jobs", "GET jobs"] * 2, "POST secrets"]
+
+
+def test_a_refusal_by_a_server_that_is_starting_up_is_outlasted_and_a_real_one_is_not(server):
+    refusal, connection = (403, {"message": 'User "u" cannot list jobs'}), server.connection
+    server.answers = {"GET jobs": [refusal]}
+    with pytest.raises(MachineError, match="Ask for the Role"):
+        connection.check()
+    assert server.asked == ["GET jobs"]
+    server.answers = {"DELETE jobs/a": [refusal, (200, {})]}
+    connection.patiently(lambda: connection.jobs.delete("a"))
+    assert server.asked.count("DELETE jobs/a") == 2
 
 
 @pytest.mark.parametrize(

@@ -37,12 +37,19 @@ class ApiError(Exception):
         return self.status in (403, 409) and "quota" in str(self)
 
     @property
+    def is_forbidden(self) -> bool:
+        """Whether no Role allows it. A quota or a policy refuses with the same status."""
+        return self.status == 403 and " cannot " in str(self)
+
+    @property
     def is_about_rights(self) -> bool:
-        return self.status == 401 or (self.status == 403 and " cannot " in str(self))
+        return self.status == 401 or self.is_forbidden
 
     @property
     def may_pass(self) -> bool:
         """Whether the same request may succeed later."""
+        if self.status == 403 and "not yet ready" in str(self):  # Its admission is starting up.
+            return True
         return self.status in (0, 408, 409, 410, 429) or self.status >= 500 or self.is_about_a_quota
 
 

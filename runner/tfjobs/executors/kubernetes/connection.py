@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from tfjobs_worker.protocol.bucket import Bucket
@@ -16,6 +16,7 @@ from .site import Site
 
 T = TypeVar("T")
 _PATIENCE_S = 60.0  # This covers a restart of the API server or of the store.
+_STARTING_S = 15.0  # An API server that is starting up refuses until it has read its Roles.
 
 
 class Connection:
@@ -48,15 +49,23 @@ class Connection:
             "address, that the bucket exists, and AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
 
-    def patiently(self, call: Callable[[], T], patience_s: float | None = None) -> T:
-        """Repeats the call through a short outage. Any other failure is a MachineError."""
+    def patiently(
+        self, call: Callable[[], T], patience_s: float | None = None, *, had_rights: bool = True
+    ) -> T:
+        """Repeats the call through a short outage. Any other failure is a MachineError.
+
+        Unless the user `had_rights`, a refusal is believed at once if no outage came before it.
+        """
         deadline = time.monotonic() + (self._patience_s if patience_s is None else patience_s)
+        doubts_until = time.monotonic() + (_STARTING_S if had_rights else 0)
         while True:
             try:
                 return call()
             except ApiError as error:
                 failure, pause = explained(error), max(error.retry_after_s, 1)
-                if not error.may_pass:
+                if error.may_pass:
+                    doubts_until = time.monotonic() + _STARTING_S
+                elif not (error.is_forbidden and time.monotonic() < doubts_until):
                     raise failure from None
             except OSError as error:
                 if error.filename:  # It is about this machine's files.
@@ -70,7 +79,7 @@ class Connection:
     def check(self) -> None:
         """Raises MachineError unless both answer, and let this user in."""
         for kind in (Kind.JOBS, Kind.PODS):
-            self.patiently(lambda: self.api.list(kind, limit="1"), 10)  # noqa: B023
+            self.patiently(partial(self.api.list, kind, limit="1"), 10, had_rights=False)
         self.patiently(self.bucket.require_the_bucket, 10)
 
     def remove_all_but(self, kept: Collection[str]) -> None:

@@ -92,7 +92,7 @@ class Dispatcher:
     def _pause_for(self, error: ApiError | OSError) -> None:
         asked_s = 0.0
         if isinstance(error, ApiError):
-            if error.status == 403 and error.is_about_rights and self._pause_s >= _LONGEST_PAUSE_S:
+            if error.is_forbidden and self._pause_s >= _LONGEST_PAUSE_S:
                 raise explained(error)  # An API server that is starting up refuses for a moment.
             self.delay, asked_s = f"waiting for Kubernetes: {error}", error.retry_after_s
         elif error.errno in (errno.ENOSPC, errno.EDQUOT):
