@@ -5,7 +5,7 @@ import random
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,16 +18,16 @@ from support import ROOT, Project
 FAULTS = ["pod", "pod", "pod by force", "pod by force", "launcher", "launcher", "launcher"]
 FAULTS += ["apiserver", "kubelet", "store"]
 ROUNDS = 40
-# The ledger is on a claim, so it shows what really ran, whatever tfjobs has recorded.
+# The ledger is on a claim, so it shows what really ran, whatever tfjobs has recorded. Each
+# entry is a new file, since tfjobs takes no checkpoints of a script that appends to its outputs.
 SCRIPT = f"""
-    import os, random, time
+    import os, random, time, uuid
     from tfjobs_worker import log, rounds
 
     N = 0
 
     def note(what):
-        with open(f"ledger/{{N}}", "a") as ledger:
-            ledger.write(f"{{what}}\\n")
+        open(f"ledger/{{N}} {{os.uname().nodename}} {{what}} {{uuid.uuid4()}}", "w").close()
 
     note("began")
     state = {{"total": float(N)}}
@@ -36,7 +36,7 @@ SCRIPT = f"""
         log(epoch=n, total=state["total"])
         with open("rounds.txt", "a") as file:
             file.write(f"{{n}} {{state['total']}}\\n")
-        note("round")
+        note(n)
         time.sleep(float(os.environ["PAUSE_S"]))
 """
 
@@ -90,6 +90,18 @@ def written_files(project: Project) -> list[dict[str, bytes]]:
     return [{file.name: file.read_bytes() for file in folder.iterdir()} for folder in folders]
 
 
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.starts: Counter[int] = Counter()  # By trial.
+        self.rounds: dict[str, list[int]] = defaultdict(list)  # By pod.
+        for entry in folder.iterdir():
+            trial, pod, what, _ = entry.name.split()
+            if what == "began":
+                self.starts[int(trial)] += 1
+            else:
+                self.rounds[pod].append(int(what))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=30)
@@ -112,12 +124,12 @@ def main() -> None:
         storm.launcher.terminate()
     outcomes, trials = stormy.outcomes(), stormy.table()
     endings = Counter(outcome["cause"] or outcome["verdict"] for outcome in outcomes)
-    ledgers = [
-        Counter((stormy.root / "ledger" / str(n)).read_text().split()) for n in trials.param_N
-    ]
-    repeated = sum(ledger["round"] - ROUNDS for ledger in ledgers)
+    ledger = Ledger(stormy.root / "ledger")
+    repeated = sum(map(len, ledger.rounds.values())) - ROUNDS * len(trials)
+    resumed = sum(min(rounds) > 0 for rounds in ledger.rounds.values())
     print(f"faults: {dict(storm.landed)}\nattempts: {dict(endings)}")
     print(f"{repeated} rounds were run again, of {ROUNDS * len(trials)}")
+    print(f"{resumed} pods went on from a checkpoint")
     print(f"{storm.gave_up} launchers gave up")
     stormy.run("clean", "--yes")
     checks = {
@@ -129,10 +141,9 @@ def main() -> None:
         "each succeeded once, and was otherwise lost": endings
         == {"succeeded": len(trials), "lost": len(outcomes) - len(trials)},
         "no attempt ran twice": all(
-            ledger["began"] <= attempts
-            for ledger, attempts in zip(ledgers, trials.attempts, strict=True)
+            0 < ledger.starts[trial.param_N] <= trial.attempts for trial in trials.itertuples()
         ),
-        "lost trials went on from checkpoints": any(trials.resumed_exactly.dropna()),
+        "lost trials went on from checkpoints": resumed > 0 and all(trials.resumed_exactly),
         "`clean` left nothing": not (stormy.stored() or stormy.in_the_namespace()),
     }
     stormy.namespace.delete()
