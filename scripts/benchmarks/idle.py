@@ -98,7 +98,7 @@ def measure(version: Version, name: str, expected: str) -> tuple[float, float]:
     """Returns the command's seconds, and its processor time."""
     before = os.times()
     seconds, said = timed(version.command(name), env=version.environment)
-    if expected not in said:
+    if expected not in f"\n{said}":
         sys.exit(f"{name} of {version.name} should have said {expected!r}:\n{said[-2000:]}")
     return seconds, sum(os.times()[2:4]) - sum(before[2:4])
 

@@ -197,7 +197,7 @@ def test_the_bars_do_not_depend_on_how_the_curves_came_in(changes):
         assert rungs.thresholds() == pruning_thresholds(curves.values(), "max")
 
 
-@pytest.mark.parametrize(("goal", "best"), [("min", range(12)), ("max", range(488, 500))])
+@pytest.mark.parametrize(("goal", "best"), [("min", range(25)), ("max", range(475, 500))])
 def test_tpe_weighs_no_more_as_a_search_grows_and_keeps_the_best(goal, best, monkeypatch):
     keys = {"space": {"a": {"min": 0, "max": 9999}}, "samples": 999, "metric": "m", "goal": goal}
     earlier = [Sample({"a": a * 7 % 500}, score=a * 7 % 500) for a in range(500)]

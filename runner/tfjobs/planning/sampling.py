@@ -1,6 +1,8 @@
 """Decides which values a search tries next."""
 
 import heapq
+import inspect
+import math
 import random
 import warnings
 from collections.abc import Mapping, Sequence
@@ -59,17 +61,33 @@ def _as_optuna_trial(search: Search, space: Mapping[str, Any], sample: Sample) -
     )
 
 
+def _leaders(count: int) -> int:
+    """Returns how many of so many samples TPE takes for the good ones. This is Optuna's rule."""
+    return min(math.ceil(count / 10), 25)
+
+
+def _tpe(seed: int, count: int) -> Any:
+    from optuna.samplers import TPESampler
+
+    options: dict[str, Any] = {}
+    # With only a tenth of the weighed samples as leaders, it would draw less closely around them.
+    # Optuna plans to remove the option, and the search then goes on a little more coarsely.
+    if count > _MOST_WEIGHED and "gamma" in inspect.signature(TPESampler).parameters:
+        options["gamma"] = lambda _: _leaders(count)
+    return TPESampler(seed=seed, n_startup_trials=_RANDOM_FIRST, constant_liar=True, **options)
+
+
 def _weighed(search: Search, earlier: Sequence[Sample], seed: int) -> Sequence[Sample]:
     """Returns the samples that TPE learns from, in their order.
 
-    It draws near the best tenth of them, so those are the best of all. The latest keep it from
+    It draws near the leaders, so those are the best of all. The latest keep it from
     places that it has just tried, and a random choice of the others stands for the rest.
     """
     if len(earlier) <= _MOST_WEIGHED:
         return earlier
     sign, count = 1 if search.direction == "min" else -1, len(earlier)
     scored = ((sign * s.score, index) for index, s in enumerate(earlier) if s.score is not None)
-    chosen = {index for _, index in heapq.nsmallest(_MOST_WEIGHED // 10, scored)}
+    chosen = {index for _, index in heapq.nsmallest(_leaders(count), scored)}
     chosen.update(range(count - _MOST_WEIGHED // 3, count))
     for index in random.Random(seed).sample(range(count), _MOST_WEIGHED):
         if len(chosen) < _MOST_WEIGHED:
@@ -94,9 +112,7 @@ def propose(search: Search, seed: int, earlier: Sequence[Sample]) -> Values | No
             its_seed = int(digest([seed, len(earlier), attempt], 7), 16)
             informed = search.sampler == "tpe" and attempt < 5
             sampler = (
-                optuna.samplers.TPESampler(
-                    seed=its_seed, n_startup_trials=_RANDOM_FIRST, constant_liar=True
-                )
+                _tpe(its_seed, len(earlier))
                 if informed
                 else optuna.samplers.RandomSampler(its_seed)
             )

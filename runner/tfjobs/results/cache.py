@@ -56,7 +56,8 @@ def code_version() -> bytes:
             with open(path, "rb", buffering=0) as file:
                 found.update(file.read())
     for spec in map(importlib.util.find_spec, _LIBRARIES):
-        found.update(repr(spec and spec.origin and file_stamp(spec.origin)).encode())
+        # Size and modification time will do. Another venv's hard link changes the rest.
+        found.update(repr(spec and spec.origin and file_stamp(spec.origin)[1:3]).encode())
     return found.digest()
 
 
