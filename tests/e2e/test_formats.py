@@ -1,5 +1,6 @@
 """A results folder of each released format opens whole, and its trials still count as done."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -7,11 +8,12 @@ import pytest
 
 import tfjobs
 from support import ROOT, Project
+from tfjobs.results.folder import FORMAT
 
 pytestmark = pytest.mark.quick
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("results-format-*"))
-TABLES = ("trials", "metrics", "memory", "history")
+TABLES = ("trials", "metrics", "memory", "history", "models")
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
@@ -22,8 +24,12 @@ def project(request, tmp_path):
 
 
 def test_the_dataset_is_rebuilt_with_every_value_it_had(project):
-    written = {name: project.table(name) for name in TABLES}
-    assert sorted(written["history"].status) == ["failed", "failed", "succeeded"]
+    written = {
+        name: project.table(name)
+        for name in TABLES
+        if (project.results / f"{name}.parquet").exists()
+    }
+    assert list(written["history"].status).count("failed") == 2
     project.run("collect", project.results)
 
     results = tfjobs.load(project.results)
@@ -32,8 +38,19 @@ def test_the_dataset_is_rebuilt_with_every_value_it_had(project):
     assert (project.results / results.trials.files_path[0] / "model.txt").read_text() == "[8, 4]\n"
 
 
-def test_only_its_failed_trial_would_run_again(project):
-    assert project.plan("--out", project.results) == ["done", "failed: error"]
+def test_only_its_failed_trial_runs_again(project):
+    before = project.table().set_index("trial_id")
+    project.launch("--out", project.results, expect=1)
+
+    after = project.table().set_index("trial_id")
+    assert list(after.status) == list(before.status)
+    assert list(after.started_at > before.started_at) == list(before.status == "failed")
+    assert json.loads((project.results / "tfjobs.json").read_text())["format"] == FORMAT
+
+
+def test_every_format_has_a_folder():
+    stamps = (json.loads((path / "results/tfjobs.json").read_text()) for path in FIXTURES)
+    assert [stamp["format"] for stamp in stamps] == list(range(1, FORMAT + 1))
 
 
 def test_a_newer_format_is_refused(project):

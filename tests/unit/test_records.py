@@ -108,12 +108,12 @@ def test_metadata_keeps_the_keys_of_a_later_release(tmp_path):
     path = tmp_path / "tfjobs.json"
     path.write_text('{"format": 1, "later": [1]}')
     ResultsFolder(tmp_path).update_metadata(executor="process")
-    assert json.loads(path.read_text()) == {"format": 1, "executor": "process", "later": [1]}
+    assert json.loads(path.read_text()) == {"format": 2, "executor": "process", "later": [1]}
 
 
 @pytest.mark.parametrize(
     ("content", "error", "message"),
-    [('{"format": 2, "executor": {}}', UsageError, "newer"), ("[]", MachineError, "damaged")],
+    [('{"format": 3, "executor": {}}', UsageError, "newer"), ("[]", MachineError, "damaged")],
 )
 def test_metadata_of_a_newer_format_is_not_taken_for_damage(tmp_path, content, error, message):
     (tmp_path / "tfjobs.json").write_text(content)

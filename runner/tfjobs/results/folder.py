@@ -18,7 +18,7 @@ from .serialization import load, save
 from .stop_request import StopRequest
 from .summary import LaunchSummary
 
-FORMAT = 1
+FORMAT = 2  # It only adds to format 1, so raising the number is the whole migration.
 DATASETS = ("trials", "metrics", "memory", "history", "models")
 # tfjobs or the file system may make these before the folder has its metadata.
 _ALLOWED_WHEN_NEW = ("lost+found", ".DS_Store", ".lock", ".gitignore", f".{STAMP}.")
@@ -98,9 +98,10 @@ class ResultsFolder:
     def update_metadata(
         self, *, executor: str | None = None, manifest: Owner | None = None
     ) -> None:
-        """Stores the fields that are given, and keeps the others."""
+        """Stores the fields that are given, keeps the others, and raises the format to ours."""
         before = self.read_metadata() if self.exists else None
         after = before.model_copy() if before else FolderMetadata(format=FORMAT)
+        after.format = FORMAT
         if executor:
             after.executor = executor
         if manifest:
@@ -125,8 +126,9 @@ class ResultsFolder:
                 )
 
     def create(self) -> None:
-        if not self.exists:
-            self.update_metadata()
+        is_new = not self.exists
+        self.update_metadata()
+        if is_new:
             (self.path / ".gitignore").write_text("*\n")
 
     @contextmanager
