@@ -64,7 +64,7 @@ class ResultsFolder:
         self.cache = self.path / ".cache"  # It may be removed at any time.
         self.snapshot = self.scratch / "snapshot"
         self.parents = self.scratch / "parents"
-        self.known_files = self.path / ".known-files"  # It only saves time.
+        self.known_files = self.cache / "known-files"
         self.lock = self.path / ".lock"
         self.stop_request = StopRequest(self.path)
 

@@ -50,8 +50,10 @@ class KnownFiles:
     def store(self) -> None:
         """Stores what is known of the files that were asked about, and forgets all others."""
         if self._path and self._seen != self._stored:
-            with suppress(OSError), replacing(self._path) as file:
-                file.write(zlib.compress(json.dumps(list(self._seen.items())).encode(), 1))
+            with suppress(OSError):
+                self._path.parent.mkdir(exist_ok=True)
+                with replacing(self._path) as file:
+                    file.write(zlib.compress(json.dumps(list(self._seen.items())).encode(), 1))
 
 
 def _stamp(name: str, status: os.stat_result) -> str:
