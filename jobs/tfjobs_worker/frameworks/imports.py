@@ -6,20 +6,18 @@ The worker imports no framework itself, so a script's own settings, such as
 
 from __future__ import annotations
 
-import functools
 import gc
 import random
 import sys
 import threading
 import time
-import typing
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ..system.shutdown import remember_open_files
+from . import quick_import
 
 Hook = Callable[[Any], None]
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
@@ -30,6 +28,7 @@ seeded_by_the_script = threading.Event()
 # A script that has seeded `random` itself gets the draw, as under plain Python.
 _DRAW_ON_IMPORT = ("rich.style",)
 _hooks: dict[str, list[Hook]] = {name: [] for name in (*FRAMEWORKS, *_DRAW_ON_IMPORT)}
+_hooks |= {name: [hook] for name, hook in quick_import.SHORTCUTS.items()}
 
 
 def after_import(name: str, hook: Hook) -> None:
@@ -39,6 +38,11 @@ def after_import(name: str, hook: Hook) -> None:
     _hooks.setdefault(name, []).append(hook)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def bind_tensorflow_lazily() -> None:
+    """This is not for a fork parent, each of whose children would then bind for itself."""
+    after_import(quick_import.NATIVE_CODE, lambda _: None)
 
 
 def tensorflow_context() -> Any:
@@ -57,40 +61,11 @@ def _importing(name: str) -> Iterator[None]:
         # The collector is off if this import is within that of another framework.
         if name in FRAMEWORKS and gc.isenabled():
             stack.callback(lambda: import_seconds.append(time.monotonic() - began))
-            for saving in (_no_collections, _shared_forward_references):
+            for saving in quick_import.THROUGHOUT:
                 stack.enter_context(saving())
+        if name == quick_import.NATIVE_CODE:
+            stack.enter_context(quick_import.lazy_binding())
         yield
-
-
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    remember_open_files()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@contextmanager
-def _shared_forward_references() -> Iterator[None]:
-    """TensorFlow's ops name a few dtypes 18,000 times, and Python before 3.12 compiles each."""
-    check = getattr(typing, "_type_check", None)
-    if check is None:
-        yield
-        return
-    remembered = functools.cache(check)
-
-    def check_once(hint: Any, *args: Any, **kwargs: Any) -> Any:
-        is_a_dtype = type(hint) is str and hint.startswith("_atypes.")
-        return (remembered if is_a_dtype else check)(hint, *args, **kwargs)
-
-    vars(typing)["_type_check"] = check_once
-    try:
-        yield
-    finally:
-        vars(typing)["_type_check"] = check
 
 
 class _Finder:

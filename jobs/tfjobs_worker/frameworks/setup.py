@@ -16,7 +16,7 @@ from ..recording.recorder import Recorder
 from ..resume.session import Session
 from ..system.turns import turn
 from . import gpus
-from .imports import after_import, seeded_by_the_script
+from .imports import after_import, bind_tensorflow_lazily, seeded_by_the_script
 
 
 def seed_generators(seed: int) -> None:
@@ -51,6 +51,7 @@ def prepare_tensorflow(request: Request, recorder: Recorder) -> None:
             recorder.at_end = lambda: recorder.fact(peak_gpu_memory_mib=gpus.peak_memory_mib())
         gpus.claim(tf, request)
 
+    bind_tensorflow_lazily()
     after_import("tensorflow", prepare)
 
 
