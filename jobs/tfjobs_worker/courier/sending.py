@@ -138,7 +138,8 @@ class Sender:
                 yield name
 
     def _pack_records(self, shipment: Shipment) -> bytes:
-        folder, own = self._files.folder, {self._files.request.name, self._files.stop.name}
+        folder = self._files.folder
+        own = {self._files.request.name, self._files.stop.name, self._files.reaped.name}
         if shipment.files is None:  # The host takes an exit to mean that all else has arrived.
             own.add(self._files.exit.name)
         write_record(folder / SHIPMENT_FILE, shipment)

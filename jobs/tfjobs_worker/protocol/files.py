@@ -43,7 +43,7 @@ class AttemptFiles:
     readings = _Name("readings.jsonl")
     reads = _Name("reads.json")
     exit = _Name("exit.json")
-    # A fork parent or a batch job writes this once no process of the attempt is left.
+    # A supervisor, a fork parent or a batch job writes this once nothing of the trial is left.
     reaped = _Name("reaped")
     parent = _Name("parent")  # It names the fork parent that has the attempt.
 

@@ -7,7 +7,6 @@ arrives as files in its folder, which crosses any kind of mount and outlives the
 from __future__ import annotations
 
 import gc
-import importlib
 import os
 import signal
 import time
@@ -15,32 +14,24 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from ..frameworks.setup import take_turns_downloading
+from ..frameworks.preloading import preload
 from ..protocol import QUEUE_SUFFIX, AttemptFiles, write_atomically
 from ..system import processes
+from ..system.memory import use_huge_pages
+from ..system.modules import set_preloaded_aside
 from .watch import supervise
 
 _POLL_S = 0.005
 _IDLE_EXIT_S = 30.0  # With no work for this long, the launcher is taken to be gone.
-_PRELOADED = (
-    "tensorflow",
-    "keras",
-    "pyarrow.parquet",
-    "pandas",
-    "tfjobs_worker.frameworks.remedies",
-    "tfjobs_worker.frameworks.resumable_calls",
-    "tfjobs_worker.frameworks.resuming",
-    "tfjobs_worker.resume.loop",
-)
 
 
 def serve(files: AttemptFiles) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # PID 1 would ignore it.
-    take_turns_downloading()
-    for name in _PRELOADED:
-        with suppress(ImportError):  # The trial that needs it will say so.
-            importlib.import_module(name)
+    preload()
+    set_preloaded_aside()
     gc.freeze()  # Otherwise each child's collections would copy every page of ours.
+    with suppress(OSError):
+        use_huge_pages()
     processes.adopt_orphans()
     running: dict[int, AttemptFiles] = {}
     last_busy = time.monotonic()
@@ -75,10 +66,9 @@ def _reap(running: dict[int, AttemptFiles]) -> None:
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             pid, status = ended
-            if pid in running:
+            # A supervisor that ends well has cleared up, and said so.
+            if (attempt := running.pop(pid, None)) and status:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(pid, signal.SIGKILL)  # A killed supervisor leaves children.
                 with suppress(FileNotFoundError):
-                    write_atomically(
-                        running.pop(pid).reaped, str(os.waitstatus_to_exitcode(status))
-                    )
+                    write_atomically(attempt.reaped, str(os.waitstatus_to_exitcode(status)))

@@ -13,7 +13,7 @@ import socket
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, cast, get_args
@@ -75,6 +75,11 @@ _CURRENT = -100 & _INT  # This is AT_FDCWD.
 _SWITCH_INTERVAL_S = 0.0005
 
 
+def _top_level_names() -> Iterator[str]:
+    """Yields what Python has looked for. That is slow in a fork, and rarely needed."""
+    yield from {"sitecustomize", "usercustomize", *(n.partition(".")[0] for n in sys.modules)}
+
+
 class ReadTracker:
     """Is made before the trial is forked. The trial calls `submit`, and its supervisor the rest."""
 
@@ -91,9 +96,8 @@ class ReadTracker:
 
     def _add_what_is_loaded(self) -> None:
         """The job's `env` may have led into the user's own folder as this process started."""
-        names = {"sitecustomize", "usercustomize", *(n.partition(".")[0] for n in sys.modules)}
         for folder in filter(os.path.isabs, sys.path):
-            self._paths.add_modules(folder, names)
+            self._paths.add_modules(folder, _top_level_names())
         for variable in _LOADER_VARIABLES:
             for path in filter(os.path.isabs, re.split("[ :]", os.environ.get(variable, ""))):
                 self._paths.add("trees", os.fsencode(path))

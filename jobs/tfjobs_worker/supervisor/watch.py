@@ -29,6 +29,7 @@ from ..protocol import (
     StopReason,
     keep_pandas_out,
     read_record,
+    write_atomically,
     write_metrics,
     write_record,
 )
@@ -90,7 +91,8 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
     pump = threading.Thread(target=output.pump, daemon=True)
     pump.start()
     lookout = Lookout(files, request, gauges, witness, pid)
-    process_exit = _Watch(files, request, gauges, lookout, pid).until_the_trial_ends()
+    watch = _Watch(files, request, gauges, lookout, pid)
+    process_exit = watch.until_the_trial_ends()
     if reads.has_disturbed and not process_exit.stopped_for:
         process_exit = replace(process_exit, stopped_for=StopReason.DISTURBED)
     processes.kill_descendants()
@@ -104,6 +106,11 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
     write_record(files.exit, process_exit)
     if "pyarrow" in sys.modules:
         write_metrics(files)
+    # With this, the next trial need not wait while a large process or a container is torn down.
+    # Where there is any doubt about a container's end, the engine's account is needed too.
+    went_well = process_exit.code == 0 and not process_exit.stopped_for
+    if request.forked or (request.own_cgroup == "" and went_well and watch.sees_oom_kills):
+        write_atomically(files.reaped, "0")
 
 
 class _Watch:
@@ -126,6 +133,10 @@ class _Watch:
         self._stopped_for: StopReason | None = None
         self._kill_at = float("inf")
         self._cgroup = find_cgroup(request.own_cgroup, request.memory_limit)
+
+    @property
+    def sees_oom_kills(self) -> bool:
+        return self._cgroup is not None and oom_kills(self._cgroup) is not None
 
     def until_the_trial_ends(self) -> ProcessExit:
         woken, waker = os.pipe()
@@ -212,7 +223,7 @@ class _Watch:
         self._metrics_at = elapsed + min(max(2.0, 100 * (time.monotonic() - began)), 600.0)
 
     def _kernel_killed(self) -> bool:
-        return self._cgroup is not None and oom_kills(self._cgroup) > 0
+        return self._cgroup is not None and bool(oom_kills(self._cgroup))
 
     def _is_cancelled(self) -> bool:
         try:

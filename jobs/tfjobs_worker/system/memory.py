@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import re
@@ -17,6 +18,9 @@ from ..protocol import MIB, MemorySample
 
 _OOM_COUNTERS = ("/sys/fs/cgroup{}/memory.events", "/sys/fs/cgroup/memory{}/memory.oom_control")
 _LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
+_ANONYMOUS = re.compile(rb"(?m)^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?$")
+_HUGE_PAGE, _MADV_COLLAPSE = 2 * MIB, 25
+_NEARLY_ALL = 0.9  # A huge page fills its gaps, which would count as each trial's memory.
 
 
 def _kib_fields(path: str, *names: str) -> int | None:
@@ -73,14 +77,38 @@ def _limit_of(cgroup: str) -> float:
     return float("inf")
 
 
-def oom_kills(cgroup: str) -> int:
-    """Returns how many of its processes the kernel has killed for want of memory."""
+def oom_kills(cgroup: str) -> int | None:
+    """Returns how many of its processes the kernel has killed for want of memory, if it tells."""
     for pattern in _OOM_COUNTERS:
         with suppress(OSError):
             counters = Path(pattern.format(cgroup)).read_text()
             if found := re.search(r"^oom_kill (\d+)", counters, re.MULTILINE):
                 return int(found[1])
-    return 0
+    return None
+
+
+def use_huge_pages() -> None:
+    """Moves what this process has allocated into huge pages, as Linux can from 6.1.
+
+    A fork and an exit then handle one entry of the page table in place of 512. A child that writes
+    still copies only the small page.
+    """
+    if sys.platform != "linux":
+        return
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+        for span in _ANONYMOUS.findall(Path("/proc/self/maps").read_bytes()):
+            start, end = (int(address, 16) for address in span)
+            for page in range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE):
+                if _share_in_memory(pagemap.fileno(), page) > _NEARLY_ALL:
+                    madvise(page, _HUGE_PAGE, _MADV_COLLAPSE)
+
+
+def _share_in_memory(pagemap: int, huge_page: int) -> float:
+    count = _HUGE_PAGE // mmap.PAGESIZE
+    entries = os.pread(pagemap, 8 * count, 8 * (huge_page // mmap.PAGESIZE))
+    return sum(entry >> 63 for entry in memoryview(entries).cast("Q")) / count
 
 
 def loaded_allocator() -> str:

@@ -2,8 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any
+
+_last_preloaded: str | None = None
+
+
+def set_preloaded_aside() -> None:
+    """Marks all that is loaded as no project's. A fork copies each page that it looks at."""
+    global _last_preloaded
+    _last_preloaded = __name__
+    sys.modules[__name__] = sys.modules.pop(__name__)
+
+
+def _names_since_preloading() -> list[str]:
+    is_later = functools.partial(operator.ne, _last_preloaded)
+    while True:
+        with suppress(RuntimeError):  # Another thread has imported something meanwhile.
+            return list(takewhile(is_later, reversed(sys.modules)))[::-1]
 
 
 def _file_of(name: str) -> Any:
@@ -11,11 +31,8 @@ def _file_of(name: str) -> Any:
 
 
 def modules_under(folder: str) -> list[Any]:
-    """Returns those whose files are in that folder, in the order of their import.
-
-    The modules of installed packages are not touched, which in a fork would copy their pages.
-    """
-    names = list(sys.modules)
+    """Returns those whose files are in that folder, in the order of their import."""
+    names = _names_since_preloading()
     files = ((name, _file_of(name)) for name in names if "." not in name)
     installed = {name for name, file in files if file and not str(file).startswith(folder)}
     others = (name for name in names if name.partition(".")[0] not in installed)

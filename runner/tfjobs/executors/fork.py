@@ -22,6 +22,12 @@ _PARENT_MEMORY = 512 * MIB
 _PARENT_POLL_S = 2.0  # A parent that this process started also wakes it by ending.
 
 
+def _reaped(tasks: Collection[AttemptFiles]) -> dict[AttemptFiles, Termination]:
+    """Returns those that are marked as over, though their containers may not have stopped yet."""
+    marked = (task for task in tasks if task.reaped.exists())
+    return {task: Termination(int(task.reaped.read_text() or 0)) for task in marked}
+
+
 class ForkingRunner(Runner):
     """Hands forked tasks to a parent that `inner` runs, and all other tasks to `inner` itself."""
 
@@ -46,7 +52,7 @@ class ForkingRunner(Runner):
             write_atomically(task.files.parent, parent.folder.name)
             ticket = parent.folder / f"{digest(str(task.files.folder))}{QUEUE_SUFFIX}"
             write_atomically(ticket, str(task.files.folder))
-            self._last_start = time.monotonic()
+        self._last_start = time.monotonic()
 
     def _parent_for(self, task: Task) -> AttemptFiles:
         """Returns a parent with the task's software, mounts and GPUs, starting one if need be."""
@@ -83,13 +89,12 @@ class ForkingRunner(Runner):
 
     def poll(self, tasks: Collection[AttemptFiles]) -> dict[AttemptFiles, Termination]:
         parents = {task: self._parent(task) for task in tasks}
-        ended = self.inner.poll([task for task, parent in parents.items() if not parent])
+        ended = _reaped(tasks)
+        ended |= self.inner.poll([task for task in tasks if not (parents[task] or task in ended)])
         self._poll_parents({*filter(None, parents.values()), *self._serving.values()})
         for task, parent in parents.items():
-            if parent and task.reaped.exists():
-                ended[task] = Termination(int(task.reaped.read_text() or 0))
-            elif parent in self._dead_parents:
-                ended[task] = self._dead_parents[parent]
+            if parent in self._dead_parents:
+                ended |= _reaped([task]) or {task: self._dead_parents[parent]}
         return ended
 
     def _poll_parents(self, parents: set[AttemptFiles]) -> None:
@@ -125,14 +130,14 @@ class ForkingRunner(Runner):
         self.inner.close(needed)
 
     def wait(self, timeout_s: float) -> bool:
-        """Polls for the file that marks a child's end: often after a start, and then less often."""
-        children = [task.reaped for task, parent in self._parent_of.items() if parent]
+        """Polls for the file that marks a task's end: often after a start, and then less often."""
+        marks = [str(task.reaped) for task in self._parent_of]
         deadline = time.monotonic() + timeout_s
         while (left := deadline - time.monotonic()) > 0:
             pause = min(max((time.monotonic() - self._last_start) / 40, 0.004), 0.1)
-            if self.inner.wait(min(pause, left) if children else left):
+            if self.inner.wait(min(pause, left) if marks else left):
                 self._parents_polled_at = 0.0
                 return True
-            if any(map(os.path.exists, children)):
+            if any(map(os.path.exists, marks)):
                 return True
         return False

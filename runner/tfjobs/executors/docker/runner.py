@@ -19,6 +19,7 @@ from .engine import ENGINE_ERRORS, Engine
 from .request import RESULTS_LABEL, container_request
 
 _DIED_WITH_THE_ENGINE = 255  # The exit status that a restarted engine gives such a container.
+_AWAITED_POLL_S = 5.0  # A container that a thread waits for is asked about only this often.
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,11 @@ class ContainerRunner(Runner):
     def __init__(self, engine: Engine, results: Path) -> None:
         super().__init__()
         self._engine, self._api, self._results = engine, engine.api, results
-        # Both hold the names of containers.
+        # These three hold the names of containers.
         self._watched: set[str] = set()
+        self._awaited: set[str] = set()
         self._saw_an_outage: set[str] = set()
+        self._polled_at = 0.0
         self._removals = ThreadPoolExecutor(2)
         engine.on_outage = lambda: self._saw_an_outage.update(self._watched)
 
@@ -77,11 +80,14 @@ class ContainerRunner(Runner):
                 pass
             except ENGINE_ERRORS:
                 self._saw_an_outage.add(name)
+            finally:
+                self._awaited.discard(name)
             self.wake_up.set()
 
         self._watched.add(name)
         # Podman 4 spends a sixth of a core on each wait, so there the next poll has to do.
         if not self._engine.info.is_podman:
+            self._awaited.add(name)
             threading.Thread(target=wait, daemon=True).start()
 
     def _state(self, name: str) -> _State:
@@ -101,7 +107,10 @@ class ContainerRunner(Runner):
         return {c["Names"][0].lstrip("/"): c["State"] for c in listed if c["Names"]}
 
     def poll(self, tasks: Collection[AttemptFiles]) -> dict[AttemptFiles, Termination]:
-        statuses, ended = self._statuses() if tasks else {}, {}
+        is_due = time.monotonic() - self._polled_at > _AWAITED_POLL_S
+        if not tasks or (not is_due and self._awaited.issuperset(map(container_name, tasks))):
+            return {}
+        statuses, ended, self._polled_at = self._statuses(), {}, time.monotonic()
         for task in tasks:
             name = container_name(task)
             if statuses.get(name) not in ("running", "paused", "restarting"):
@@ -129,6 +138,7 @@ class ContainerRunner(Runner):
 
     def kill(self, task: AttemptFiles) -> None:
         self._engine.retrying(lambda: self._remove(container_name(task)))
+        self._awaited.discard(container_name(task))
 
     def _remove(self, name: str) -> None:
         for _ in range(100):

@@ -1,0 +1,65 @@
+"""What a fork parent does once, so that its children need not.
+
+Nothing here may start TensorFlow's runtime, draw a random number or use up a name. Even building
+a graph starts the runtime.
+"""
+
+from __future__ import annotations
+
+import importlib
+import numbers
+import sys
+from collections import abc
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from .setup import take_turns_downloading
+
+_MODULES = (
+    "tensorflow",
+    "keras",
+    "numpy.random",
+    "pyarrow.parquet",
+    "pandas",
+    "tfjobs_worker.frameworks.remedies",
+    "tfjobs_worker.frameworks.resumable_calls",
+    "tfjobs_worker.frameworks.resuming",
+    "tfjobs_worker.resume.loop",
+)
+_PLAIN_TYPES = (type(None), bool, int, float, str, bytes, tuple, list, dict, type)
+_ABSTRACT_TYPES = (abc.Mapping, abc.MappingView, abc.Sequence, abc.Iterable, numbers.Number)
+
+
+def preload() -> None:
+    take_turns_downloading()
+    for name in _MODULES:
+        with suppress(ImportError):  # The trial that needs it will say so.
+            importlib.import_module(name)
+    if tf := sys.modules.get("tensorflow"):
+        for step in (_set_up_the_kernel_registry, _fill_the_caches_of_abstract_types):
+            with suppress(Exception):  # In a version that differs, each child does it.
+                step(tf)
+
+
+def _set_up_the_kernel_registry(tf: Any) -> None:
+    """The first question about any kernel copies the list of them all."""
+    kernels = importlib.import_module("tensorflow.python.framework.kernels")
+    kernels.get_registered_kernels_for_op("NoOp")
+
+
+def _fill_the_caches_of_abstract_types(tf: Any) -> None:
+    """The first test of a type against one of these asks each of its hundreds of subclasses."""
+    bases = (tf.Tensor, tf.Variable, tf.TensorSpec, tf.TensorShape, tf.DType, tf.Operation)
+    array = sys.modules["numpy"].ndarray
+    own = (tf.Variable, tf.TypeSpec, tf.__internal__.CompositeTensor)
+    for cls in (*_PLAIN_TYPES, array, *(kind for base in bases for kind in _family_of(base))):
+        for abstract in (*_ABSTRACT_TYPES, *own):
+            issubclass(cls, abstract)
+
+
+def _family_of(cls: type) -> Iterator[type]:
+    yield cls
+    subclass: type
+    for subclass in type.__subclasses__(cls):
+        yield from _family_of(subclass)

@@ -1,0 +1,69 @@
+"""The shortcuts that make a trial cheap must change nothing that it computes or reports."""
+
+import inspect
+import subprocess
+import sys
+import traceback
+from types import ModuleType
+from unittest.mock import Mock
+
+from tfjobs.executors.base import Termination
+from tfjobs.executors.fork import ForkingRunner
+from tfjobs.executors.runner import Runner
+from tfjobs_worker.frameworks import quick_import
+from tfjobs_worker.protocol import AttemptFiles
+
+
+def test_a_signature_is_shared_only_by_two_calls_in_a_row_and_only_during_the_import():
+    def first(a): ...
+    def second(b): ...
+
+    module = ModuleType("tf_decorator")
+    module.inspect = inspect
+    with quick_import._shortcuts():
+        quick_import._share_signatures(module)
+        signature = module.inspect.signature
+        assert signature(first) is signature(first)
+        first.__defaults__ = (1,)
+        assert [str(signature(f)) for f in (first, second, first)] == ["(a=1)", "(b)", "(a=1)"]
+    assert module.inspect is inspect
+
+
+def test_a_registration_notes_the_same_place():
+    module = ModuleType("registry")
+    module.traceback = traceback
+    with quick_import._shortcuts():
+        quick_import._leave_sources_unread(module)
+        ours, usual = module.traceback.extract_stack(limit=3), traceback.extract_stack(limit=3)
+    assert list(map(tuple, ours)) == list(map(tuple, usual))
+    assert module.traceback is traceback
+
+
+def test_a_fork_finds_the_projects_modules_and_keeps_its_own_memory(tmp_path):
+    for name in ("b", "a"):
+        (tmp_path / f"{name}.py").touch()
+    script = """
+import os
+from tfjobs_worker.system import memory, modules
+data = bytearray(b"x") * 2**24
+modules.set_preloaded_aside()
+memory.use_huge_pages()
+if os.fork() == 0:
+    import b, json, a
+    data[2**23] = 0
+    print(*(module.__name__ for module in modules.modules_under(os.getcwd())), flush=True)
+    os._exit(0)
+os.wait()
+print(data.count(b"x") == len(data))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.split() == ["b", "a", "True"]
+
+
+def test_only_a_container_that_is_marked_as_over_does_without_the_engines_account(tmp_path):
+    marked, other = AttemptFiles(tmp_path), AttemptFiles(tmp_path / "other")
+    marked.reaped.write_text("0")
+    killed = Termination(137, out_of_memory=True)
+    engine = Mock(Runner, poll=lambda tasks: dict.fromkeys(tasks, killed))
+    runner = ForkingRunner(engine, Mock(), Mock())
+    assert runner.poll([marked, other]) == {marked: Termination(0), other: killed}
