@@ -1,80 +1,165 @@
-"""Measures what capture, sampling and checkpoints cost a two-minute fit.
+"""Measures how much slower a long fit is under tfjobs, epochs included.
 
-Two identical processes can differ in speed by more than that, so the cost is measured within one:
-the time that `fit` spends outside its epochs, where tfjobs fingerprints, records and saves, plus
-the supervisor's processor time. The same script, bare, shows how much of that is Keras's own.
+Three containers train the same network at the same time on the same core: one bare, a bare control
+and one under tfjobs. So they share every change in the machine's speed, and their processor times
+can be compared. Sharing a core would hide waiting, so each then trains briefly by itself.
 """
 
 import argparse
 import json
-import re
+import os
 import subprocess
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
+import docker
+import psutil
 from common import TFJOBS, fresh_project, machine, results_of, spread, timed
 
+# It stops itself around each fit, and is measured from outside.
 SCRIPT = """
-import json, os, time
+import os, signal
 import keras, numpy as np
-
-def parents_seconds():
-    if not os.getppid():
-        return 0
-    with open(f"/proc/{os.getppid()}/stat") as stat:
-        return sum(map(int, stat.read().split()[13:15])) / os.sysconf("SC_CLK_TCK")
-
-class Clock(keras.callbacks.Callback):  # tfjobs's callbacks come after it
-    in_epochs = 0
-    def on_epoch_begin(self, epoch, logs):
-        self.began = time.perf_counter()
-    def on_epoch_end(self, epoch, logs):
-        self.in_epochs += time.perf_counter() - self.began
-        self.model.stop_training = self.in_epochs > 120
 
 keras.utils.set_random_seed(0)
 x, y = np.random.rand(20_000, 784).astype("float32"), np.random.randint(10, size=20_000)
 hidden = [keras.layers.Dense(512, activation="relu") for _ in range(2)]
 model = keras.Sequential([keras.Input((784,)), *hidden, keras.layers.Dense(10, "softmax")])
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-clock, began, before = Clock(), time.perf_counter(), parents_seconds()
-model.fit(x, y, batch_size=128, epochs=9999, validation_split=0.1, callbacks=[clock], verbose=2)
-outside = time.perf_counter() - began - clock.in_epochs
-print("seconds", json.dumps([clock.in_epochs, outside, parents_seconds() - before]))
+os.kill(os.getpid(), signal.SIGSTOP)
+model.fit(x, y, batch_size=128, epochs={together}, validation_split=0.1, verbose=2)
+os.kill(os.getpid(), signal.SIGSTOP)
+model.fit(x, y, batch_size=128, epochs={alone}, validation_split=0.1, verbose=2)
+os.kill(os.getpid(), signal.SIGSTOP)
 """
 THREADS = ("TF_NUM_INTRAOP_THREADS=1", "TF_NUM_INTEROP_THREADS=2", "OMP_NUM_THREADS=1")
+THREADS += ("OPENBLAS_NUM_THREADS=1",)
+LIMITS = {"cpus": 1, "memory": "2GiB"}
+CORE = max(os.sched_getaffinity(0))
+_PATIENCE_S = 1800
 
 
-def seconds_in(printed: str) -> list[float]:
-    return json.loads(re.findall(r"seconds (\[.*\])", printed)[0])
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    """Linux has a clock for each process, which is finer than the ticks in /proc."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
 
 
-def one_round() -> float:
-    """Returns the cost in percent."""
-    manifest = fresh_project("overhead", SCRIPT, {"resources": {"cpus": 1, "memory": "2GiB"}})
+def wait_until(is_so: Callable[[], object], pause_s: float = 0.1) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not is_so():
+        if time.monotonic() > deadline:
+            raise SystemExit("a fit did not get to its next stop")
+        time.sleep(pause_s)
+
+
+class Fit:
+    """The script in one container, whose first process is an init or tfjobs's supervisor."""
+
+    def __init__(self, container: docker.models.containers.Container) -> None:
+        container.reload()
+        self.first = psutil.Process(container.attrs["State"]["Pid"])
+        wait_until(self.first.children)
+        [self.script] = self.first.children()
+        wait_until(self.has_stopped)
+        for thread in (*self.first.threads(), *self.script.threads()):
+            os.sched_setaffinity(thread.id, {CORE})
+
+    def has_stopped(self) -> bool:
+        return self.script.status() == psutil.STATUS_STOPPED
+
+    def share_spent_waiting(self) -> float:
+        """Runs its next fit alone, and returns the percentage of that time for which it idled."""
+        began, before = time.monotonic(), cpu_seconds([self.first, self.script])
+        self.script.resume()
+        wait_until(self.has_stopped, 0.005)
+        busy_s = cpu_seconds([self.first, self.script]) - before
+        return 100 * (1 - busy_s / (time.monotonic() - began))
+
+
+def start_fits(stack: ExitStack, manifest: Path) -> tuple[dict[str, Fit], psutil.Popen]:
+    engine = docker.from_env()
     image = timed([*TFJOBS, "build", manifest, "--executor=docker"])[1].split()[-1]
-    bare = ["docker", "run", "--rm", "--cpus=1", "--memory=2g", f"-v{manifest.parent}:/bare:ro"]
-    bare += [*(f"-e{setting}" for setting in THREADS), image, "python", "/bare/train.py"]
-    with subprocess.Popen(
-        bare, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as peer:
-        timed([*TFJOBS, "launch", manifest, "--executor=docker"])
-        _, kerases_own, _ = seconds_in(peer.communicate()[0])
-    [log] = results_of(manifest).glob("trials/*/*/*/log.txt")
-    if not json.loads(log.with_name("outcome.json").read_text())["facts"].get("checkpointed"):
-        raise SystemExit("no checkpoint was taken, so their cost was not measured")
-    in_epochs, outside, supervisor = seconds_in(log.read_text())
-    print(
-        f"{in_epochs:.1f} s in epochs, {outside:.2f} s outside them ({kerases_own:.2f} s bare), "
-        f"{supervisor:.2f} s in the supervisor",
-        flush=True,
+    launcher = psutil.Popen(
+        [*TFJOBS, "launch", manifest, "--executor=docker"], stdout=subprocess.DEVNULL
     )
-    return 100 * (outside - kerases_own + supervisor) / (in_epochs + kerases_own)
+    stack.callback(end, launcher)
+    containers = {}
+    for name in ("bare", "control"):
+        containers[name] = engine.containers.run(
+            image,
+            ["python", "/bare/train.py"],
+            volumes=[f"{manifest.parent}:/bare:ro"],
+            environment=list(THREADS),
+            nano_cpus=10**9,
+            mem_limit="2g",
+            init=True,  # A first process cannot stop itself.
+            detach=True,
+        )
+        stack.callback(containers[name].remove, force=True)
+    label = {"label": f"tfjobs.results={results_of(manifest)}"}
+    wait_until(lambda: launcher.poll() is not None or engine.containers.list(filters=label))
+    [containers["tfjobs"]] = engine.containers.list(filters=label)
+    return {name: Fit(container) for name, container in containers.items()}, launcher
+
+
+def end(launcher: psutil.Popen) -> None:
+    with suppress(psutil.NoSuchProcess):
+        launcher.terminate()
+    launcher.wait()
+
+
+def one_round(together: int, alone: int) -> dict[str, float]:
+    """Returns percentages by their names."""
+    script = SCRIPT.format(together=together, alone=alone)
+    manifest = fresh_project("overhead", script, {"resources": LIMITS})
+    with ExitStack() as stack:
+        fits, launcher = start_fits(stack, manifest)
+        ours = fits["tfjobs"]
+        parts = {name: [fit.script] for name, fit in fits.items()}
+        engine = [p for p in psutil.process_iter(["name"]) if p.info["name"] == "dockerd"]
+        watchers = {"supervisor": [ours.first], "launcher": [launcher], "engine": engine}
+        parts |= watchers
+        began, before = time.monotonic(), {name: cpu_seconds(its) for name, its in parts.items()}
+        for fit in fits.values():
+            fit.script.resume()
+        wait_until(lambda: all(fit.has_stopped() for fit in fits.values()))
+        used = {name: cpu_seconds(its) - before[name] for name, its in parts.items()}
+        wall_s = time.monotonic() - began
+        waiting = {name: fit.share_spent_waiting() for name, fit in fits.items()}
+        ours.script.resume()
+        if launcher.wait():
+            raise SystemExit("the launch failed")
+    [outcome] = results_of(manifest).glob("trials/*/*/*/outcome.json")
+    if not json.loads(outcome.read_text())["facts"].get("checkpointed"):
+        raise SystemExit("no checkpoint was taken, so their cost was not measured")
+    print(f"in {wall_s:.0f} s:", ", ".join(f"{n} {s:.2f} s" for n, s in used.items()), flush=True)
+
+    in_the_fit = 100 * (used["tfjobs"] / used["bare"] - 1)
+    # These work by the clock, so they take the same share of a fit that has a core to itself.
+    watching = {name: 100 * used[name] / wall_s for name in watchers}
+    more_waiting = waiting["tfjobs"] - waiting["bare"]
+    return {
+        "tfjobs: processor time of the fit": in_the_fit,
+        **{f"tfjobs: its {name}": share for name, share in watching.items()},
+        "tfjobs: waiting": more_waiting,
+        "tfjobs: in all": in_the_fit + sum(watching.values()) + more_waiting,
+        "control: processor time of the fit": 100 * (used["control"] / used["bare"] - 1),
+        "control: waiting": waiting["control"] - waiting["bare"],
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    costs = [one_round() for _ in range(parser.parse_args().rounds)]
-    print(f"{machine()}: the cost is {spread(costs)} percent")
+    parser.add_argument("--together", type=int, default=30, help="epochs on the shared core")
+    parser.add_argument("--alone", type=int, default=4, help="epochs in which waiting is measured")
+    args = parser.parse_args()
+    rounds = [one_round(args.together, args.alone) for _ in range(args.rounds)]
+    print(f"\n{machine()}\n\n| cost | percent more than bare |\n|---|---|")
+    for name in rounds[0]:
+        print(f"| {name} | {spread([costs[name] for costs in rounds], 2)} |")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,18 @@ RAY = "ray[tune]==2.60.0"
 CORES = len(os.sched_getaffinity(0))
 memory: dict[tuple[str, str], list[float]] = {}
 losses: dict[str, list[float]] = {}
+GROUPS = ("containers", "fork", "others")
+CONTAINER, FORK = "tfjobs, container", "tfjobs, fork"
+FORKS_MEMORY = "tfjobs, fork isolation (peak of each model)"
+Way = tuple[int, Callable[[int], float]]  # A number of models, and what times them.
+# Our way, the other one, and how many times as fast ours is meant to be.
+COMPARISONS = (
+    (CONTAINER, "xargs -P docker run", 2.0),
+    (CONTAINER, "Ray Tune", 3.0),
+    (FORK, "bare os.fork()", 1 / 1.1),
+    (FORK, "loop without clean-up", 1.0),
+    (FORK, "loop with clean-up", None),
+)
 
 
 def plain_image(version: str) -> str:
@@ -59,13 +71,11 @@ def with_tfjobs(executor: str, isolation: str, version: str, models: int) -> flo
     )
     timed([*TFJOBS, "build", manifest, "--executor", executor])
     seconds, _ = timed([*TFJOBS, "launch", manifest, "--executor", executor])
-    trials = pd.read_parquet(results_of(manifest) / "trials.parquet")
+    trials = pd.read_parquet(results_of(manifest) / "trials.parquet").sort_values("seed")
     if executor == "docker" and version == CURRENT:
         losses[isolation] = list(trials.metric_loss)
     if isolation == "fork":
-        memory[version, "tfjobs, fork isolation (peak of each model)"] = list(
-            trials.peak_memory_mib
-        )
+        memory[version, FORKS_MEMORY] = list(trials.peak_memory_mib)
     return seconds
 
 
@@ -74,6 +84,10 @@ def in_a_loop(image: str, how: str, models: int) -> float:
     name = f"one process, {'with' if how == 'clean' else 'no'} clean-up"
     memory[image.partition(":")[2], name] = list(map(float, printed.split()))
     return seconds
+
+
+def in_bare_forks(image: str, models: int) -> float:
+    return timed(docker_run(image, "python", "/bench/in_bare_forks.py", models, CORES))[0]
 
 
 def with_xargs(image: str, models: int) -> float:
@@ -97,7 +111,6 @@ def plot(path: Path) -> None:
             if its_version == version:
                 colour = next(colour for word, colour in colours.items() if word in name)
                 axes.plot(range(1, len(levels) + 1), levels, label=name, color=colour)
-                print(f"TensorFlow {version}, {name}: {levels[0]:.0f} to {levels[-1]:.0f} MiB")
         axes.set(title=f"TensorFlow {version}", xlabel="models trained")
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set(ylabel="MiB", ylim=(0, None))
@@ -105,23 +118,57 @@ def plot(path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def ways_of(groups: list[str], few: int, many: int) -> dict[str, Way]:
+    """Returns the ways of these groups, each with its image or environment made."""
+    plain, ways = plain_image(CURRENT), {}
+    if "containers" in groups:
+        ways["xargs -P docker run"] = few, partial(with_xargs, plain)
+        ways[CONTAINER] = few, partial(with_tfjobs, "docker", "container", CURRENT)
+        ways["Ray Tune"] = few, partial(with_ray, ray_python())
+    if "fork" in groups:
+        ways["bare os.fork()"] = many, partial(in_bare_forks, plain)
+        ways[FORK] = many, partial(with_tfjobs, "docker", "fork", CURRENT)
+        ways["loop without clean-up"] = many, partial(in_a_loop, plain, "leave")
+    if "others" in groups:
+        ways["loop with clean-up"] = many, partial(in_a_loop, plain, "clean")
+        ways["tfjobs, process"] = few, partial(with_tfjobs, "process", "container", CURRENT)
+    return ways
+
+
+def report(ways: dict[str, Way], seconds: dict[str, list[float]]) -> None:
+    print(f"\n{machine()}\n\n| way | models | seconds | for each model |\n|---|---|---|---|")
+    for name, (models, _) in ways.items():
+        each = median(seconds[name]) / models
+        print(f"| {name} | {models} | {spread(seconds[name])} | {each:.2f} |")
+    print("\n| way | against | times as fast, within a round | target |\n|---|---|---|---|")
+    for ours, theirs, target in COMPARISONS:
+        if ours in ways and theirs in ways:
+            pairs = zip(seconds[ours], seconds[theirs], strict=True)
+            ratios = spread([slow / fast for fast, slow in pairs], 2)
+            print(f"| {ours} | {theirs} | {ratios} | {f'{target:.2f}' if target else ''} |")
+    print()
+    if len(losses) == 2:
+        same = [a == b for a, b in zip(*losses.values(), strict=False)]
+        print(f"both isolations gave the same loss for {sum(same)} of {len(same)} seeds")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=GROUPS,
+        default=GROUPS,
+        help="the groups of ways to run; `others` has those without a target",
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--few", type=int, default=40, help="models, where each pays for a start")
     parser.add_argument("--many", type=int, default=200, help="models, where they share one")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs" / "memory.png")
     args = parser.parse_args()
-    plain, leaky, python = plain_image(CURRENT), plain_image(LEAKY), ray_python()
-    ways: dict[str, tuple[int, Callable[[int], float]]] = {
-        "tfjobs, container": (args.few, partial(with_tfjobs, "docker", "container", CURRENT)),
-        "xargs -P docker run": (args.few, partial(with_xargs, plain)),
-        "tfjobs, process": (args.few, partial(with_tfjobs, "process", "container", CURRENT)),
-        "Ray Tune": (args.few, partial(with_ray, python)),
-        "tfjobs, fork": (args.many, partial(with_tfjobs, "docker", "fork", CURRENT)),
-        "loop with clean-up": (args.many, partial(in_a_loop, plain, "clean")),
-        "loop without clean-up": (args.many, partial(in_a_loop, plain, "leave")),
-    }
+    ways = ways_of(args.only, args.few, args.many)
+    for _, run in ways.values():
+        run(1)  # No way should pay for reading its software from the disk.
     seconds: dict[str, list[float]] = defaultdict(list)
     for number in range(args.rounds):
         # The order alternates, so that a drift in the machine's speed favours none.
@@ -129,25 +176,14 @@ def main() -> None:
             models, run = ways[name]
             seconds[name].append(run(models))
             print(f"round {number + 1}: {name}: {seconds[name][-1]:.1f} s", flush=True)
+    report(ways, seconds)
 
-    print(f"\n{machine()}\n\n| way | models | seconds | for each model |\n|---|---|---|---|")
-    for name, (models, _) in ways.items():
-        each = median(seconds[name]) / models
-        print(f"| {name} | {models} | {spread(seconds[name])} | {each:.2f} |")
-    for ours, theirs in (
-        ("tfjobs, container", "xargs -P docker run"),
-        ("tfjobs, container", "Ray Tune"),
-        ("tfjobs, fork", "loop with clean-up"),
-        ("tfjobs, fork", "loop without clean-up"),
-    ):
-        ratios = [slow / fast for fast, slow in zip(seconds[ours], seconds[theirs], strict=True)]
-        print(f"{ours} is {spread(ratios, 2)} times as fast as {theirs}")
-    same = sum(a == b for a, b in zip(losses["container"], losses["fork"], strict=False))
-    print(f"both isolations gave the same loss for {same} of {args.few} seeds", flush=True)
-
-    with_tfjobs("docker", "fork", LEAKY, args.many)
-    in_a_loop(leaky, "clean", args.many)
-    plot(args.plot)
+    if {"fork", "others"} <= set(args.only):
+        with_tfjobs("docker", "fork", LEAKY, args.many)
+        in_a_loop(plain_image(LEAKY), "clean", args.many)
+        plot(args.plot)
+    for (version, name), levels in sorted(memory.items()):
+        print(f"TensorFlow {version}, {name}: {levels[0]:.0f} to {levels[-1]:.0f} MiB")
 
 
 if __name__ == "__main__":
