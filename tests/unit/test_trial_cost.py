@@ -43,12 +43,14 @@ def test_a_fork_finds_the_projects_modules_and_keeps_its_own_memory(tmp_path):
     for name in ("b", "a"):
         (tmp_path / f"{name}.py").touch()
     script = """
-import os
+import os, sys
 from tfjobs_worker.system import memory, modules
 data = bytearray(b"x") * 2**24
 modules.set_preloaded_aside()
 memory.use_huge_pages()
 if os.fork() == 0:
+    main = sys.modules["__main__"] = type(sys)("__main__")
+    main.__file__ = os.path.abspath("train.py")
     import b, json, a
     data[2**23] = 0
     print(*(module.__name__ for module in modules.modules_under(os.getcwd())), flush=True)
@@ -57,7 +59,7 @@ os.wait()
 print(data.count(b"x") == len(data))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert printed.split() == ["b", "a", "True"]
+    assert printed.split() == ["__main__", "b", "a", "True"]
 
 
 def test_only_a_container_that_is_marked_as_over_does_without_the_engines_account(tmp_path):

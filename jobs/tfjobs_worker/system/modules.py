@@ -10,12 +10,15 @@ from itertools import takewhile
 from typing import Any
 
 _last_preloaded: str | None = None
+# A script that takes one of these names, as it takes `__main__`, also takes its place in the order.
+_preloaded_top_level: list[str] = []
 
 
 def set_preloaded_aside() -> None:
-    """Marks all that is loaded as no project's. A fork copies each page that it looks at."""
+    """Marks the loaded submodules as no project's. A fork copies each page that it looks at."""
     global _last_preloaded
     _last_preloaded = __name__
+    _preloaded_top_level[:] = (name for name in sys.modules if "." not in name)
     sys.modules[__name__] = sys.modules.pop(__name__)
 
 
@@ -32,7 +35,7 @@ def _file_of(name: str) -> Any:
 
 def modules_under(folder: str) -> list[Any]:
     """Returns those whose files are in that folder, in the order of their import."""
-    names = _names_since_preloading()
+    names = list(dict.fromkeys([*_preloaded_top_level, *_names_since_preloading()]))
     files = ((name, _file_of(name)) for name in names if "." not in name)
     installed = {name for name, file in files if file and not str(file).startswith(folder)}
     others = (name for name in names if name.partition(".")[0] not in installed)
