@@ -8,9 +8,10 @@ import threading
 from itertools import accumulate
 
 import pytest
+import requests
 
 from kubernetes_cluster import SMALL_REQUESTS, pod_project
-from support import wait_until
+from support import Project, wait_until
 
 
 @pytest.fixture
@@ -32,6 +33,7 @@ def read_until(launcher, *texts):
     return printed
 
 
+@pytest.mark.by_hand
 def test_an_evicted_pod_and_one_deleted_by_force_are_lost_and_go_on_from_their_checkpoints(project):
     project.job(
         """
@@ -152,6 +154,7 @@ def test_a_trial_whose_child_was_killed_for_memory_has_not_succeeded(project):
     assert project.trial().cause == "out_of_memory"
 
 
+@pytest.mark.by_hand
 def test_a_pod_that_cannot_start_is_explained_in_the_clusters_words(project):
     project.write("train.py", "")
     project.write("set/a.txt", "")
@@ -176,6 +179,7 @@ def test_a_pod_that_cannot_start_is_explained_in_the_clusters_words(project):
     project.assert_nothing_is_left()
 
 
+@pytest.mark.by_hand
 def test_a_quota_and_a_missing_image_are_explained_and_waited_out(project):
     quota = {"metadata": {"name": "few"}, "spec": {"hard": {"pods": "0"}}}
     project.namespace.create("resourcequotas", quota)
@@ -192,6 +196,80 @@ def test_a_quota_and_a_missing_image_are_explained_and_waited_out(project):
     launcher.terminate()
     launcher.communicate()
     project.assert_nothing_is_left()
+
+
+@pytest.mark.by_hand
+def test_a_search_prunes_the_same_trials_as_on_this_machine(project, tmp_path):
+    script = """
+        from tfjobs_worker import log
+        def train(x):
+            for epoch in range(8):
+                log(epoch=epoch, loss=x / (epoch + 1))
+    """
+    space = {"x": {"min": 0.0, "max": 1.0}}
+    search = {"space": space, "samples": 5, "metric": "loss", "sampler": "random", "prune": True}
+    local = Project(tmp_path / "local")
+    for each in (local, project):
+        each.job(script, run="train.py:train", search=search)
+        each.launch("--parallel", "1")
+
+    compared = ["param_x", "status", "metric_loss"]
+    assert set(project.table().status) == {"succeeded", "pruned"}
+    assert project.table()[compared].equals(local.table()[compared])
+    assert list(project.table("metrics").value) == list(local.table("metrics").value)
+
+
+@pytest.mark.by_hand
+def test_a_deadline_ends_a_running_pod_and_a_waiting_one_and_the_next_launch_goes_on(project):
+    project.write(
+        "train.py",
+        """
+        import os, random, time
+        from tfjobs_worker import log, rounds
+        total = 0.0
+        for turn in rounds(1000):
+            total += random.random()
+            if not os.path.exists("gate/open"):
+                time.sleep(0.2)
+        log(total=total)
+        """,
+    )
+    project.block["pod"] = {}  # It would lower the request of the one that is to wait.
+    job = {"run": "train.py", "outputs": ["gate"], "resources": {"cpus": 0.1}}
+    project.manifest({**job, "name": "long"}, {**job, "name": "huge", "resources": {"cpus": 900}})
+    for seconds in (12, 30, 90):  # On a busy machine, the first may pass before a checkpoint.
+        said = project.launch("--deadline", f"{seconds}s", expect=124).stdout
+        if "1 trial to go on from a checkpoint" in said:
+            break
+    assert list(project.table().status) == ["cancelled"] * 2
+    project.assert_nothing_is_left()
+    (project.gate / "open").touch()
+    project.launch("--only", "long")
+
+    trial, draws = project.trial("long"), random.Random(0)
+    assert trial.resumed_exactly
+    assert trial.metric_total == [*accumulate(draws.random() for _ in range(1000))][-1]
+
+
+def test_doctor_finds_the_cluster_and_build_pushes_an_image_and_starts_nothing(project):
+    registry = project.block["registry"] = (
+        f"{os.environ['TFJOBS_KUBERNETES_REGISTRY']}/{project.namespace.name}"
+    )
+    project.job("")
+    built = project.run("build", "--executor", "kubernetes").stdout.split()[-1]
+    host, _, repository = f"{registry}/{built}".rpartition(":")[0].partition("/")
+    listing = requests.get(f"http://{host}/v2/{repository}/tags/list", timeout=60)
+    assert listing.json()["tags"] == [built.rpartition(":")[2]]
+    assert (project.stored(), project.in_the_namespace()) == ([], [])
+    assert not project.results.exists()
+
+    def finding(**changed):
+        done = project.run("doctor", "--json", expect=None, env=os.environ | changed)
+        [found] = (each for each in json.loads(done.stdout) if each["topic"] == "kubernetes")
+        return found
+
+    assert finding()["level"] == "ok"
+    assert "no such file" in finding(KUBECONFIG=str(project.root / "missing"))["text"]
 
 
 def test_plan_refuses_what_cannot_work(project):
