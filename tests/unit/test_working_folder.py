@@ -13,6 +13,7 @@ import pytest
 
 from tfjobs.source import copies
 from tfjobs.source.placed import Placed
+from tfjobs.source.project import Project
 from tfjobs_worker.protocol import Reads, read_record
 
 PROJECT = {"train.py": "LR = 1", "a.txt": "a", "lib/b.txt": "b", "lib/deep/c.txt": "c", "d/e": "e"}
@@ -153,6 +154,22 @@ def test_a_later_trial_makes_as_many_calls_in_a_large_project_as_in_a_small(
         return len(calls)
 
     assert calls_with(500) < calls_with(5) + 10
+
+
+def test_each_trial_finds_the_folders_with_the_times_that_they_have_at_the_desk(tmp_path):
+    write(tmp_path / "desk", PROJECT)
+    times = {"lib": 3, "lib/deep": 2, "d": 1}
+    for name, seconds in times.items():
+        os.utime(tmp_path / "desk" / name, (seconds, seconds))
+    Project.read(tmp_path / "desk").snapshot(tmp_path / "snapshot")
+    folders = copies.WorkingFolders(tmp_path / "snapshot", tmp_path / "pools")
+    for work in (tmp_path / "first", tmp_path / "second"):
+        folders.fill(work, tmp_path / "record", {"lib/b.txt": b""}, {})
+        assert {name: (work / name).stat().st_mtime for name in times} == times
+        write(work, {"lib/deep/new": ""})
+        shutil.rmtree(work / "d")
+        reads = Reads(replaced=["lib/deep/new"], read=["d", "d/e"])
+        copies.take_back(work, tmp_path / "record", reuse=True, reads=reads)
 
 
 def test_a_full_disk_costs_the_spare_and_none_of_the_trials_files(begin, monkeypatch):

@@ -31,6 +31,11 @@ def copy_file(source: str, target: str) -> None:
         os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+def copy_times(source: str, target: str) -> None:
+    status = os.stat(source)
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 def last_lines(path: Path, count: int) -> list[str]:
     """Returns a file's last lines as a terminal would show them, or none if it cannot be read.
 

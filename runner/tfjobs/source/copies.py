@@ -11,13 +11,12 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import Reads, read_record, write_record
 from tfjobs_worker.protocol.links import keep_links_working, links_in
 
-from ..core.files import copy_file, remove_tree
+from ..core.files import copy_file, copy_times, remove_tree
 from .placed import Comparison, Placed, digest_of, entries_of, is_a_folder, stamp_of, within
 from .workdir import make_links
 
@@ -61,6 +60,9 @@ class WorkingFolders:
             shutil.copystat(self._snapshot / name, work_dir / name)
         for name in (*rewritten, *make_links(work_dir, links)):
             placed.extras[name] = stamp_of(os.lstat(work_dir / name))
+        parents = map(os.path.dirname, (*lacking, *placed.extras))
+        for name in self._folders & {*placed.used_folders, *parents}:
+            copy_times(f"{self._snapshot}/{name}", f"{work_dir}/{name}")
         placed.digests |= self._digests_in_doubt(work_dir, made | placed.extras, record)
         write_record(record, placed)
 
@@ -87,6 +89,7 @@ class WorkingFolders:
             if name in self._folders:
                 os.mkdir(copy := f"{work_dir}/{name}")
                 yield from self._copy((within(name, n) for n in self._entries[name]), work_dir)
+                copy_times(f"{self._snapshot}/{name}", copy)
             else:
                 copy_file(f"{self._snapshot}/{name}", copy := f"{work_dir}/{name}")
             yield name, stamp_of(os.lstat(copy))
@@ -180,7 +183,8 @@ def _make_a_spare(
     # It counts as a spare only once its record is there.
     copies = {name: stamp for name, stamp in placed.copies.items() if stamp}
     digests = {name: text for name, text in placed.digests.items() if name not in placed.extras}
-    left = replace(placed, copies=copies | dict.fromkeys(outermost, ""), extras={}, digests=digests)
+    copies |= dict.fromkeys(outermost, "")
+    left = Placed(placed.pool, copies, {}, digests, placed.base, placed.top, found.used_folders)
     write_record(spare.with_suffix(".json"), left)
 
 

@@ -33,6 +33,8 @@ class Placed:
     """The record of this copy when it was new, which is too long to write for each attempt."""
     top: str = ""
     """The stamp of the working folder itself."""
+    used_folders: list[str] = field(default_factory=list)
+    """In a spare, the folders whose times the last trial may have changed."""
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -90,6 +92,7 @@ class Comparison:
         """The largest files and folders that are not untouched copies."""
         self.gone: list[str] = []
         """The largest copies that have been removed."""
+        self.used_folders: list[str] = []
 
         self._trees = set(reads.trees) if reads else {""}
         used = [*reads.read, *reads.looked_at, *reads.replaced, *reads.trees] if reads else []
@@ -119,6 +122,7 @@ class Comparison:
             if not self.is_untouched(name, stamp := self.copies[name]):
                 self.own.append(name)
             elif _is_a_folders(stamp):
+                self.used_folders.append(name)
                 self._compare(name, is_all_in_doubt=is_all_in_doubt)
 
     def remove_untouched(self, folder: str, own: set[str]) -> None:

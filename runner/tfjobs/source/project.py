@@ -11,7 +11,7 @@ from pathlib import Path
 from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, script_of
 
 from ..core.errors import UsageError
-from ..core.files import copy_file, remove_tree
+from ..core.files import copy_file, copy_times, remove_tree
 from ..manifest import text
 from .config_formats import LARGEST, SUFFIXES
 from .known_files import Content, KnownFiles
@@ -109,6 +109,9 @@ class Project:
                 copied._add(name, os.stat(original), copy)
             except (FileNotFoundError, IsADirectoryError):
                 Path(copy).unlink(missing_ok=True)
+        for name in self.folders:  # A script may look for the newest of them.
+            with suppress(FileNotFoundError):
+                copy_times(f"{self.root}/{name}", f"{into}/{name}")
         return copied
 
 
