@@ -222,13 +222,13 @@ def test_a_trial_sees_the_files_of_what_it_needs_and_cannot_change_them(project)
 
 
 def test_however_a_trial_alters_its_copy_the_next_finds_the_project_as_it_was(project):
-    folders = ["shell", "moved", "linked", "hard", "mapped", "mode", "relative", "removed", "left"]
+    folders = ["shell", "moved", "linked", "hard", "mapped", "mode", "relative", "removed", "bound"]
     for folder in folders:
         project.write(f"{folder}/f", "old")
     project.write(
         "steps.py",
         """
-        import glob, mmap, os, shutil
+        import glob, mmap, os, shutil, socket
         def alter():
             os.system("printf new > shell/f")
             os.rename("moved", "away"), open("away/f", "w").write("new"), os.rename("away", "moved")
@@ -238,6 +238,8 @@ def test_however_a_trial_alters_its_copy_the_next_finds_the_project_as_it_was(pr
             os.fchmod(os.open("mode/f", os.O_RDONLY), 0o700), open("mode/made", "w").write("new")
             os.write(os.open("f", os.O_WRONLY, dir_fd=os.open("relative", os.O_RDONLY)), b"new")
             shutil.rmtree("removed")
+            socket.socket(socket.AF_UNIX).bind("bound/socket")
+            socket.socket().bind(("127.0.0.1", 0))
         def look():
             paths = glob.glob("*/*")
             intact = [open(p).read() == "old" and not os.access(p, os.X_OK) for p in paths]
@@ -250,8 +252,8 @@ def test_however_a_trial_alters_its_copy_the_next_finds_the_project_as_it_was(pr
     alter, look = project.trial("alter"), project.trial("look")
     assert alter.finished_at < look.started_at
     assert (look.metric_files, look.metric_intact) == (len(folders), len(folders))
-    kept = {p.parent.name for p in project.files("alter").glob("*/*") if p.read_text() == "new"}
-    assert kept == set(folders) - {"removed", "left"}
+    kept = {p.parent.name for p in project.files("alter").glob("[!b]*/*") if p.read_text() == "new"}
+    assert kept == set(folders) - {"removed", "bound"}
     assert {path.read_text() for path in project.root.glob("*/f")} == {"old"}
     assert alter.setup_s > 0 and alter.teardown_s > 0
 

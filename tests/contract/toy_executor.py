@@ -42,7 +42,7 @@ def carry_file(source, target):
 def carry_folder(source, target):
     remove_tree(target)
     if source.exists():
-        shutil.copytree(source, target, symlinks=True)
+        shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns("socket"))
 
 
 class ToyExecutor(Executor):

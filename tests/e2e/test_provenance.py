@@ -348,3 +348,12 @@ def test_a_project_that_changes_before_it_is_copied_is_filed_as_it_was_copied(pr
     assert launch_here(project).exit_status == 0
     assert project.trial().metric_score == 6
     assert project.plan() == ["done"]
+
+
+@pytest.mark.quick
+def test_a_local_trial_that_reaches_past_its_copy_gets_a_note(project):
+    script = f"open('copy.txt', 'w'), open('shared/x', 'w'), open('{project.root}/' + NAME, 'a')"
+    for name, is_noted in (("shared/y", False), ("result.txt", True)):
+        project.job(script.replace("NAME", repr(name)), outputs=["shared"])
+        said = project.launch().stdout
+        assert ("writes to your own" in said, f"own {name}" in said) == (is_noted, is_noted)

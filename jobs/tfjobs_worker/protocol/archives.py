@@ -49,7 +49,7 @@ def unpack(stream: IO[bytes], folder: Path) -> None:
     tarfile's own filters are missing from older Pythons, and refuse links that trials may make.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    top = folder.resolve()
+    top, folder_times = folder.resolve(), {}
     with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK) as tar:
         for entry in tar:
             path = top / entry.name
@@ -60,6 +60,7 @@ def unpack(stream: IO[bytes], folder: Path) -> None:
                 path.unlink()
             if entry.isdir():
                 path.mkdir(exist_ok=True)
+                folder_times[path] = entry.mtime
             elif entry.issym():
                 path.symlink_to(entry.linkname)
             elif entry.isfile() and (content := tar.extractfile(entry)):
@@ -67,3 +68,5 @@ def unpack(stream: IO[bytes], folder: Path) -> None:
                     shutil.copyfileobj(content, file, _CHUNK)
                 path.chmod(entry.mode & 0o777 | stat.S_IRUSR)
                 os.utime(path, (entry.mtime, entry.mtime))
+    for path, mtime in folder_times.items():
+        os.utime(path, (mtime, mtime))

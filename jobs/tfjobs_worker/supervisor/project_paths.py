@@ -32,6 +32,7 @@ class ProjectPaths:
         self._seen: set[tuple[Use, bytes]] = set()
         self._real_folders: dict[bytes, bytes] = {}
         self._links_left = _MOST_LINKS
+        self.changed_original: str | None = None  # The first path changed in the user's own folder.
 
     def add(self, use: Use, path: bytes) -> None:
         """Records a use of an absolute path."""
@@ -47,6 +48,16 @@ class ProjectPaths:
             self._record(use, self._resolved(folder) + b"/" + name)
         else:
             self._record(use, self._resolved(path))
+
+    def add_change(self, path: bytes) -> None:
+        """Takes an absolute path that is about to be written, moved or removed."""
+        self._links_left = _MOST_LINKS
+        real = self._resolved(path)
+        name = None if real.startswith(self._tops[0]) else self._within_project(real)
+        if name and self._is_the_projects(name.rpartition(b"/")[0]):
+            is_writable = os.access(os.path.dirname(real), os.W_OK)  # In a container it is not.
+            if is_writable and not os.path.isdir(real):
+                self.changed_original = self.changed_original or os.fsdecode(name)
 
     def add_modules(self, folder: str, names: Iterable[str]) -> None:
         """Records that these names were looked for, if the folder is one of the project's."""

@@ -56,16 +56,20 @@ _PATHS = {
     ),
     **_each("inotify_add_watch symlink", _Path("looked_at", 1)),
     **_each("symlinkat", _Path("looked_at", 2, 1)),
+    **_each("bind", _Path("looked_at", 1)),
     **_each("rename link", _Path("trees", 0), _Path("trees", 1)),
     **_each("renameat renameat2 linkat", _Path("trees", 1, 0), _Path("trees", 3, 2)),
 }
 _CHANGES_LINKS = {name for name in _PATHS if re.match("(sym|un)?link|rename|rmdir", name)}
 _CHANGES_FILES = _CHANGES_LINKS | {
-    name for name in _PATHS if re.search("creat|trunc|mk|chmod|chown|utime|(set|remove)x", name)
+    name
+    for name in _PATHS
+    if re.search("bind|creat|trunc|mk|chmod|chown|utime|(set|remove)x", name)
 }
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _OPEN_FLAGS = {"open": 1, "openat": 2}
 _ANEW, _ANEW_OR_EXCLUSIVE = os.O_CREAT | os.O_TRUNC, os.O_CREAT | os.O_TRUNC | os.O_EXCL
+_UNIX = bytes([socket.AF_UNIX])
 _ANNOUNCEMENT = os.fsencode(announcing.PREFIX)
 _OWN_PROCESS = re.compile(rb"/+(?:proc/+(?:thread-)?self|dev(?=/+fd/))/")
 _LEADS_OUT_OF_PROC = re.compile(rb"/(cwd|root)(/|$)|/fd/\d+/")
@@ -141,6 +145,15 @@ class ReadTracker:
                 self._files.reads, Reads(unknown_because=reason) if reason else self._paths.reads()
             )
 
+    @property
+    def note(self) -> str | None:
+        """A warning if the trial has reached past its copy, which only a container prevents."""
+        name = self._paths.changed_original
+        return name and (
+            f"it writes to your own {name}, not to its copy, so trials may overwrite one another "
+            'there. Use a relative path, or list a folder in "outputs".'
+        )
+
     def _serve(self, listener: int) -> None:
         try:
             self._take_all(seccomp.calls(listener))
@@ -175,6 +188,8 @@ class ReadTracker:
             self._paths.forget_links()
         for use, position, folder_position in _PATHS[name]:
             path = memory.path_at(thread, arguments[position])
+            if name == "bind":  # Only a Unix socket's address has a path, after its family.
+                path = memory.path_at(thread, arguments[position] + 2) if path == _UNIX else b""
             if path.startswith(self._installed) and (
                 b"/.." not in path or os.path.normpath(path).startswith(self._installed)
             ):
@@ -190,7 +205,7 @@ class ReadTracker:
                 if use == "looked_at" and path.endswith(b".py") and self._is_a_child(thread):
                     use = "read"  # No code of the project shows whether it wanted the file's size.
                 folder = _CURRENT if folder_position is None else arguments[folder_position] & _INT
-                self._add(use, thread, path, folder)
+                self._add(use, thread, path, folder, bool(is_a_change) and "mkdir" not in name)
         if name in ("execve", "execveat"):
             memory.forget()
 
@@ -207,7 +222,9 @@ class ReadTracker:
         elif word in get_args(Use):
             self._add(cast(Use, word), thread, os.fsencode(path), _CURRENT)
 
-    def _add(self, use: Use, thread: int, path: bytes, folder: int) -> None:
+    def _add(
+        self, use: Use, thread: int, path: bytes, folder: int, is_a_change: bool = False
+    ) -> None:
         if not path.startswith(b"/"):
             start = "cwd" if folder == _CURRENT else f"fd/{folder}"
             try:
@@ -218,3 +235,5 @@ class ReadTracker:
             path = b"/proc/%d/%s" % (thread, path[own.end() :])
         if not path.startswith(b"/proc/") or _LEADS_OUT_OF_PROC.search(path):
             self._paths.add(use, path)
+            if is_a_change:
+                self._paths.add_change(path)

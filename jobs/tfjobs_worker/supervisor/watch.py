@@ -27,6 +27,7 @@ from ..protocol import (
     ProcessExit,
     Request,
     StopReason,
+    events,
     keep_pandas_out,
     read_record,
     write_atomically,
@@ -102,6 +103,9 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
         replaced.append(Path(request.work_dir, request.metrics_file))
         with suppress(OSError):  # The host reports a full disk.
             Journal(files.journal).append(metrics_file.scores(request))
+    if reads.note:
+        with suppress(OSError):
+            Journal(files.journal).append(events.Note(reads.note))
     reads.write(replaced)
     write_record(files.exit, process_exit)
     if "pyarrow" in sys.modules:

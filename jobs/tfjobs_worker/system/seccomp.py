@@ -70,6 +70,7 @@ _NUMBERS = {  # Each call's number on x86-64 and on 64-bit Arm, which lacks the 
     "utimes": (235, None),
     "futimesat": (261, None),
     "utimensat": (280, 88),
+    "bind": (49, 200),
     "inotify_add_watch": (254, 27),
     "name_to_handle_at": (303, 264),
     "setxattr": (188, 5),
