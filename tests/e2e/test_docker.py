@@ -168,3 +168,20 @@ def test_a_ready_image_gets_what_it_lacks(on_docker, engine):
     on_docker.job(script, run="train.py:train", software={"image": "tfjobs-test-ready"})
     on_docker.launch()
     assert tuple(on_docker.trial()[["metric_mine", "allocator"]]) == (1, "tcmalloc")
+
+
+def test_under_another_python_trials_find_the_worker_compiled(on_docker, engine):
+    on_docker.job("pass")
+    image = on_docker.run("build", "--executor=docker").stdout.split()[-1]
+    retag = "import sys; sys.implementation.cache_tag = 'other'"
+    recipe = f"""FROM {image}
+        ENV PYTHON_VERSION=3.99.0
+        RUN cd /opt/venv/lib/*/site-packages && echo "{retag}" > other.pth"""
+    engine.images.build(fileobj=io.BytesIO(recipe.encode()), tag="tfjobs-test-other", rm=True)
+    script = """
+        import os, tfjobs_worker as worker
+        assert worker.__cached__.endswith(".other.pyc") and os.path.exists(worker.__cached__)
+    """
+    on_docker.job(script, software={"image": "tfjobs-test-other"})
+    on_docker.launch()
+    assert on_docker.trial().status == "succeeded"

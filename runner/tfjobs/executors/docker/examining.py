@@ -8,19 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfjobs_worker.protocol import AttemptFiles
-
 from ...core.errors import MachineError
 from ...core.units import MIB
-from ..base import Finding, Level, Runtime, Say
+from ..base import Finding, Level, Say
 from ..container import make_caches
-from ..runner import Task
 from .engine import Engine
+from .errand import run_errand
 from .info import EngineInfo
-from .request import container_request
 
 _LIMIT = 64 * MIB
-_PATIENCE_S = 120
 _DELEGATE = "rootless, it needs cgroup v2, and `Delegate=cpu memory` in systemd's user@.service"
 _ADVICE_ON_STARTS = "See whether the engine runs any container, and what its log says"
 # It runs in an image that may have nothing but Python.
@@ -74,32 +70,7 @@ def examine_engine(engine: Engine, say: Say) -> Iterator[Finding]:
 
 def _try_a_container(engine: Engine, image: str, folder: Path) -> _Seen:
     (folder / "given").write_text("given")
-    task = Task(
-        files=AttemptFiles(folder),
-        trial_id="doctor",
-        runtime=Runtime("python3", image, {"LD_PRELOAD": ""}),
-        env={},
-        worker_root=folder,
-        writable=(folder,),
-        read_only=(),
-        cpus=1,
-        memory=_LIMIT,
-        gpu_ids=(),
-        network=True,
-    )
-    request = container_request(task, folder, engine.info)
-    request["Entrypoint"] = ["python3", "-c", _SCRIPT]
-    api = engine.api
-    container = engine.retrying(lambda: api.create_container_from_config(request))
-    try:
-        engine.retrying(lambda: api.start(container))
-        code = engine.retrying(lambda: api.wait(container, timeout=_PATIENCE_S))["StatusCode"]
-        said = engine.retrying(lambda: api.logs(container, stderr=bool(code)))
-    finally:
-        engine.retrying(lambda: api.remove_container(container, v=True, force=True))
-    if code:
-        last_words = " ".join(said.decode(errors="replace").split())[-300:]
-        raise MachineError(f"one of {image} ended with status {code}: {last_words}")
+    said = run_errand(engine, image, folder, ["-c", _SCRIPT], _LIMIT)
     return _Seen(**json.loads(said))
 
 

@@ -1,21 +1,28 @@
 """The Docker back end."""
 
 import os
+import platform
 import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
+from tfjobs_worker.protocol import Request
+
 from ...core.errors import MachineError
-from ...manifest import Job
+from ...core.units import MIB
+from ...manifest import Job, Manifest
 from ...planning.capacity import Capabilities, Capacity
+from ...results.folder import ResultsFolder
 from .. import machine
-from ..base import Finding, Level, Refusal, Runtime, Say
+from ..base import AttemptSpec, Finding, Level, Refusal, Runtime, Say
 from ..container import make_caches, refusals_in_a_container, variables_for_image
 from ..foreground import ForegroundExecutor
 from ..fork import ForkingRunner
 from ..runner import Runner, Task
 from .engine import Engine, toolkit_advice
+from .errand import run_errand
 from .examining import examine_engine
 from .runner import ContainerRunner
 from .settings import client_variables, engine_variables
@@ -29,6 +36,10 @@ class DockerExecutor(ForegroundExecutor):
     capabilities = Capabilities(mounts_data=True, can_fork=True)
     own_cgroup = ""
 
+    def __init__(self, results: ResultsFolder, manifest: Manifest | None = None) -> None:
+        super().__init__(results, manifest)
+        self._compiled_for: set[str] = set()  # These are images.
+
     @cached_property
     def _engine(self) -> Engine:
         return Engine()
@@ -36,6 +47,20 @@ class DockerExecutor(ForegroundExecutor):
     def make_runner(self) -> Runner:
         containers = ContainerRunner(self._engine, self.results.path)
         return ForkingRunner(containers, self.results, self.capacity)
+
+    def stage(self, spec: AttemptSpec) -> Request:
+        if spec.runtime.image and spec.runtime.image not in self._compiled_for:
+            self._compiled_for.add(spec.runtime.image)
+            self._compile_the_worker(spec.runtime.image)
+        return super().stage(spec)
+
+    def _compile_the_worker(self, image: str) -> None:
+        """Trials cannot store bytecode, so under another Python than ours each would compile it."""
+        version = self._engine.variables_of(image).get("PYTHON_VERSION")  # Official images set it.
+        if version and version.split(".")[:2] != list(platform.python_version_tuple()[:2]):
+            with suppress(MachineError):
+                arguments = ["-m", "compileall", "-q", "."]
+                run_errand(self._engine, image, self._worker_root, arguments, 256 * MIB)
 
     def attach(self, task: Task) -> None:
         run_attached(self._engine, task, self.results.path)
