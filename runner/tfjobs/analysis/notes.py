@@ -1,7 +1,7 @@
 """Warnings and advice for a launch's summary, about things that are not failures."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..core.digest import canonical
 from ..core.units import MIB, counted, format_duration, format_size
@@ -118,13 +118,19 @@ def _leaks(rows: Sequence[Row]) -> Iterator[str]:
         yield f"{worst.unit}s slow down: the last take {worst.slowdown:.1f} times the first."
 
 
+def _first_few(reasons: Iterable[str | None]) -> list[str]:
+    """A reason may name a path, and so differ for every trial."""
+    return list(dict.fromkeys(filter(None, reasons)))[:3]
+
+
 def _recycling(job: Job, rows: Sequence[Row]) -> Iterator[str]:
     asked_for = "recycle" in job.remedies or bool(job.recycle and job.recycle.model_fields_set)
-    for reason in filter(None, {row.facts.cannot_checkpoint for row in rows}):
-        leaks = any(row.leak and row.leak.mib_per_step for row in rows)
-        if asked_for or leaks or job.checkpoints.model_fields_set or "max_disk" in reason:
-            yield f"checkpoints and recycling stopped, because {reason}."
-    for reason in filter(None, {row.facts.recycle_declined for row in rows}):
+    leaks = any(row.leak and row.leak.mib_per_step for row in rows)
+    matters = asked_for or leaks or job.checkpoints.model_fields_set
+    stops = (row.facts.cannot_checkpoint or "" for row in rows)
+    for reason in _first_few(why for why in stops if matters or "max_disk" in why):
+        yield f"checkpoints and recycling stopped, because {reason}."
+    for reason in _first_few(row.facts.recycle_declined for row in rows):
         yield f"a recycle was due but could not be made, because {reason}."
     executions = [
         row.execution for row in rows if row.execution and row.status == TrialStatus.SUCCEEDED
