@@ -19,7 +19,7 @@ EVERYWHERE = [
     "positional_callbacks",
     "early_stopping",
 ]
-KERAS_3 = [*EVERYWHERE, "callback_list", "workers", "image_generator"]
+KERAS_3 = [*EVERYWHERE, "reloaded", "callback_list", "workers", "image_generator"]
 CASES = [
     *(("keras", case) for case in KERAS_3),
     *(("tf_keras", case) for case in EVERYWHERE),

@@ -19,6 +19,7 @@ from ..resume.session import Session
 from . import figures, keras_models, keras_tuner_search, sklearn_metrics, sklearn_search
 from .imports import after_import
 from .keras_call import FitRecording, KerasCall
+from .patching import replace_method
 
 _thread = threading.local()
 
@@ -108,7 +109,7 @@ def _intercept(keras: Any, name: str, handle: Callable[[KerasCall], Any]) -> Non
         with _inside_a_call():
             return handle(KerasCall(keras, method, model, arguments))
 
-    setattr(keras.Model, name, intercepted)
+    replace_method(keras.Model, name, intercepted)
 
 
 class _TestScore:

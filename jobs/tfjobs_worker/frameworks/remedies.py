@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .keras_call import KerasCall
+from .patching import replace_method
 
 
 def apply_to_fit(remedies: Sequence[str], call: KerasCall) -> None:
@@ -89,7 +90,7 @@ def _replace_predict(keras: Any, remedy: Callable[..., Any]) -> None:
             return predict(model, x, *args, **options)
         return remedy(keras, predict, model, x, options)
 
-    keras.Model.predict = predict_by_remedy
+    replace_method(keras.Model, "predict", predict_by_remedy)
 
 
 def _by_tensors(keras: Any, predict: Any, model: Any, x: Any, options: dict[str, Any]) -> Any:

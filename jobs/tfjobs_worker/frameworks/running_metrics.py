@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..resume.session import Session
+from .patching import replace_method
 
 Totals = list[Any]
 _pending: weakref.WeakKeyDictionary[Any, Totals] = weakref.WeakKeyDictionary()
@@ -72,6 +73,6 @@ def watch(keras: Any, session: Session) -> None:
         return add
 
     for name in ("train_on_batch", "test_on_batch"):
-        setattr(keras.Model, name, adding(getattr(keras.Model, name)))
+        replace_method(keras.Model, name, adding(getattr(keras.Model, name)))
     for name in ("reset_metrics", "compile"):
-        setattr(keras.Model, name, forgetting(getattr(keras.Model, name)))
+        replace_method(keras.Model, name, forgetting(getattr(keras.Model, name)))

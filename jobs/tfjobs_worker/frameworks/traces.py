@@ -39,6 +39,7 @@ from .keras_state import (
     variable_classes,
 )
 from .library_state import LIBRARY_TYPES
+from .patching import replace_method
 
 _INSTANCE = "_tfjobs_instance"
 _READ_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__"})
@@ -83,7 +84,7 @@ def forget_on_compile(keras: Any) -> None:
         _by_owner.get(id(model), {}).clear()
         return compile_model(model, *args, **kwargs)
 
-    keras.Model.compile = compile_anew
+    replace_method(keras.Model, "compile", compile_anew)
 
 
 def watch(function_class: Any, session: Session) -> None:
