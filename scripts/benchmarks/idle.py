@@ -135,8 +135,9 @@ def main() -> None:
             ready.touch()
     if args.rounds < 1:
         return
-    for _ in range(2):  # Its cache is void if the code has changed since.
-        measure(now, "launch", says["launch"])
+    # A run that was broken off may have left work, and a change of the code voids the cache.
+    for version in (then, now, now):
+        measure(version, "launch", says["status"])
 
     found = defaultdict(list)
     for turn in range(args.rounds):
