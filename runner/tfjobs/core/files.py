@@ -22,7 +22,7 @@ def remove_tree(path: Path) -> None:
 
 
 def copy_file(source: str, target: str) -> None:
-    """Copies a file with its permissions and times, in half the time of `copy2` if it is small."""
+    """Copies a file with its permissions and times, in fewer system calls than `copy2`."""
     with open(source, "rb", buffering=0) as original, open(target, "wb") as copy:
         status = os.fstat(original.fileno())
         shutil.copyfileobj(original, copy)

@@ -50,7 +50,8 @@ class Project:
         known: KnownFiles | None = None,
     ) -> "Project":
         try:
-            notebooks = {n: read_notebook(root, n) for n in runs if n.endswith(NOTEBOOK_SUFFIX)}
+            names = dict.fromkeys(run for run in runs if run.endswith(NOTEBOOK_SUFFIX))
+            notebooks = {name: read_notebook(root, name) for name in names}
             # Trials get the notebooks' scripts, and so none of the outputs, which can be large.
             scan = Scan(root, left_out, NOTEBOOK_SUFFIX if notebooks else None)
             project = cls(root, known or KnownFiles(), notebooks, scan.folders)
