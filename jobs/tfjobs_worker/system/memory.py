@@ -18,21 +18,32 @@ from ..protocol import MIB, MemorySample
 
 _OOM_COUNTERS = ("/sys/fs/cgroup{}/memory.events", "/sys/fs/cgroup/memory{}/memory.oom_control")
 _LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
+_RESIDENT = re.compile(rb"\nRss(?:Anon|Shmem):\s+(\d+) kB")
+_PROPORTIONAL = re.compile(rb"\nPss_(?:Anon|Shmem):\s+(\d+) kB")
+_OOM_KILLS = re.compile(rb"\noom_kill (\d+)")
 _ANONYMOUS = re.compile(rb"(?m)^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?$")
 _HUGE_PAGE, _MADV_COLLAPSE = 2 * MIB, 25
 _NEARLY_ALL = 0.9  # A huge page fills its gaps, which would count as each trial's memory.
 
 
-def _kib_fields(path: str, *names: str) -> int | None:
-    with open(path) as file:
-        found = re.findall(rf"^(?:{'|'.join(names)}):\s+(\d+) kB", file.read(), re.MULTILINE)
+def _read_counters(path: str) -> bytes:
+    """These files are read many times a second, and a file object would double the cost."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, MIB // 16)
+    finally:
+        os.close(descriptor)
+
+
+def _kib_fields(path: str, fields: re.Pattern[bytes]) -> int | None:
+    found = fields.findall(_read_counters(path))
     return sum(map(int, found)) * 1024 if found else None
 
 
 def process_memory(pid: int) -> int:
     with suppress(OSError, psutil.Error):
         if sys.platform == "linux":
-            return _kib_fields(f"/proc/{pid}/status", "RssAnon", "RssShmem") or 0
+            return _kib_fields(f"/proc/{pid}/status", _RESIDENT) or 0
         return int(psutil.Process(pid).memory_info().rss)  # macOS shows more only to root.
     return 0
 
@@ -44,7 +55,7 @@ def address_space() -> int:
 
 def _proportional_memory(pid: int) -> int:
     with suppress(OSError):
-        share = _kib_fields(f"/proc/{pid}/smaps_rollup", "Pss_Anon", "Pss_Shmem")
+        share = _kib_fields(f"/proc/{pid}/smaps_rollup", _PROPORTIONAL)
         if share is not None:
             return share
     return process_memory(pid)
@@ -81,8 +92,7 @@ def oom_kills(cgroup: str) -> int | None:
     """Returns how many of its processes the kernel has killed for want of memory, if it tells."""
     for pattern in _OOM_COUNTERS:
         with suppress(OSError):
-            counters = Path(pattern.format(cgroup)).read_text()
-            if found := re.search(r"^oom_kill (\d+)", counters, re.MULTILINE):
+            if found := _OOM_KILLS.search(_read_counters(pattern.format(cgroup))):
                 return int(found[1])
     return None
 

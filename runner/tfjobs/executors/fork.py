@@ -134,7 +134,7 @@ class ForkingRunner(Runner):
         marks = [str(task.reaped) for task in self._parent_of]
         deadline = time.monotonic() + timeout_s
         while (left := deadline - time.monotonic()) > 0:
-            pause = min(max((time.monotonic() - self._last_start) / 40, 0.004), 0.1)
+            pause = max((time.monotonic() - self._last_start) / 100, 0.005)
             if self.inner.wait(min(pause, left) if marks else left):
                 self._parents_polled_at = 0.0
                 return True

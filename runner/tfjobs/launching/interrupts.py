@@ -10,7 +10,7 @@ from ..core.deadline import Deadline
 from ..results.stop_request import StopRequest
 
 _SIGNALS_TO_GIVE_UP = 3
-_STOP_POLL_S = 0.1
+_STOP_POLL_S = 0.25
 # This signal interrupts a blocking call. It is ignored by default, so a late one does no harm.
 _WAKE = signal.SIGURG
 
