@@ -14,12 +14,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
+from itertools import accumulate
 from types import CodeType
 from typing import Any
 
 _PATH = os.path.join(sys.prefix, "tfjobs-bytecode")
-# By module: its parent's folder, its source, and how far from the file's end its code begins.
-Index = dict[str, tuple[str, str, int]]
+Sources = dict[str, tuple[str, str]]  # By module: its parent's folder, and its source.
+Offsets = dict[str, int]  # By top-level package: how far from the file's end its code begins.
 
 
 def use_bundle() -> None:
@@ -28,19 +29,23 @@ def use_bundle() -> None:
         return
     with open(_PATH, "rb") as file:
         bundle = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    index: Index = marshal.loads(bundle)
+    sources: Sources
+    offsets: Offsets
+    sources, offsets = marshal.loads(bundle)
+    unused: dict[str, CodeType] = {}
 
     class Loader(SourceFileLoader):
-        def get_code(self, fullname: str) -> CodeType:
-            code: CodeType = marshal.loads(bundle[-index[self.name][2] :])
-            return code
+        def get_code(self, fullname: str) -> CodeType | None:
+            if offset := offsets.pop(self.name.partition(".")[0], None):
+                unused.update(marshal.loads(bundle[-offset:]))
+            return unused.pop(self.name, None) or super().get_code(fullname)
 
     class Finder:
         @staticmethod
         def find_spec(
             name: str, path: Sequence[str] | None, target: Any = None
         ) -> ModuleSpec | None:
-            folder, source, _ = index.get(name, ("", "", 0))
+            folder, source = sources.get(name, ("", ""))
             # A user's own package of the same name is in another folder.
             if not source or next(iter(path or ()), None) != folder:
                 return None
@@ -50,18 +55,20 @@ def use_bundle() -> None:
 
 
 def _write_bundle() -> None:
-    index: Index = {}
-    codes, length = [], 0
+    sources: Sources = {}
+    packages: dict[str, dict[str, CodeType]] = {}
     for name, module in list(sys.modules.items()):
         spec = getattr(module, "__dict__", {}).get("__spec__")
         # Top-level names are left to Python, since the user's files may shadow them.
         if spec and spec.name == name and "." in name and type(spec.loader) is SourceFileLoader:
             folder = os.path.dirname(spec.origin.removesuffix("/__init__.py"))
-            codes.append(marshal.dumps(spec.loader.get_code(name)))
-            length += len(codes[-1])
-            index[name] = folder, spec.origin, length
+            sources[name] = folder, spec.origin
+            packages.setdefault(name.partition(".")[0], {})[name] = spec.loader.get_code(name)
+    # A package's modules are stored together, so that each name in them is read only once.
+    codes = list(map(marshal.dumps, packages.values()))
+    offsets: Offsets = dict(zip(packages, accumulate(map(len, codes)), strict=True))
     with open(f"{_PATH}.partial", "wb") as file:
-        file.writelines([marshal.dumps(index), *reversed(codes)])
+        file.writelines([marshal.dumps((sources, offsets)), *reversed(codes)])
     os.replace(file.name, _PATH)
 
 
