@@ -11,12 +11,13 @@ import traceback
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from ..system.shutdown import remember_open_files
 
 NATIVE_CODE = "tensorflow.python.pywrap_tensorflow"  # Importing this loads TensorFlow's libraries.
+_OWN_SIGNATURES = {"__signature__", "__text_signature__", "_partialmethod", "__partialmethod__"}
 _imports_under_way: list[ExitStack] = []
 
 
@@ -95,6 +96,25 @@ def _share_signatures(tf_decorator: ModuleType) -> None:
     _replace(tf_decorator, "fullargspec_to_signature", _once_for_two_calls)
 
 
+def _argspec(function: Any) -> inspect.FullArgSpec:
+    """Returns what `inspect.getfullargspec` does, without building a signature on the way."""
+    if type(function) is not FunctionType or not _OWN_SIGNATURES.isdisjoint(vars(function)):
+        return inspect.getfullargspec(function)
+    code, hints = function.__code__, function.__annotations__
+    names, varargs, varkw = inspect.getargs(code)
+    args, keywords = names[: code.co_argcount], names[code.co_argcount :]
+    defaults, given = function.__defaults__ or None, function.__kwdefaults__ or {}
+    keyword_defaults = {name: given[name] for name in keywords if name in given} or None
+    hinted = ("return", *args, varargs, *keywords, varkw)
+    hints = {name: hints[name] for name in hinted if name in hints}
+    return inspect.FullArgSpec(args, varargs, varkw, defaults, keywords, keyword_defaults, hints)
+
+
+def _read_arguments_from_code(tf_inspect: ModuleType) -> None:
+    """TensorFlow asks for the arguments of 3,000 functions."""
+    _replace(tf_inspect, "_getfullargspec", lambda _: _argspec)
+
+
 def _leave_sources_unread(registry: ModuleType) -> None:
     """Each gradient notes where it was registered. The text of that line can wait until asked."""
 
@@ -110,5 +130,6 @@ THROUGHOUT = (_no_collections, _shortcuts)
 # Each is applied to its module as soon as that has been imported.
 SHORTCUTS = {
     "tensorflow.python.util.tf_decorator": _share_signatures,
+    "tensorflow.python.util.tf_inspect": _read_arguments_from_code,
     "tensorflow.python.framework.registry": _leave_sources_unread,
 }
