@@ -56,7 +56,7 @@ def use_bundle() -> None:
 
 def _write_bundle() -> None:
     sources: Sources = {}
-    packages: dict[str, dict[str, CodeType]] = {}
+    packages: dict[str, dict[str, CodeType | None]] = {}
     for name, module in list(sys.modules.items()):
         spec = getattr(module, "__dict__", {}).get("__spec__")
         # Top-level names are left to Python, since the user's files may shadow them.
