@@ -42,8 +42,12 @@ def preload() -> None:
     for name in _MODULES:
         with suppress(ImportError):  # The trial that needs it will say so.
             importlib.import_module(name)
+    steps = [_miss_in_the_op_registry, _fill_abstract_type_caches]
+    # A script may still set TF_DISABLE_JIT_KERNELS, which decides what kernels a GPU has.
+    if not os.environ.get("CUDA_VISIBLE_DEVICES"):
+        steps += [_register_xla_kernels, _copy_the_kernel_registry]
     if tf := sys.modules.get("tensorflow"):
-        for step in _STEPS:
+        for step in steps:
             with suppress(Exception):  # In a version that differs, each child does it.
                 step(tf)
 
@@ -91,11 +95,3 @@ def _family_of(cls: type) -> Iterator[type]:
     subclass: type
     for subclass in type.__subclasses__(cls):
         yield from _family_of(subclass)
-
-
-_STEPS = (
-    _register_xla_kernels,
-    _copy_the_kernel_registry,
-    _miss_in_the_op_registry,
-    _fill_abstract_type_caches,
-)

@@ -24,12 +24,7 @@ from .ways.keras_calls import KerasSetting
 from .ways.top_level import Constant
 
 SEED = "seed"
-_READ_AT_IMPORT = (
-    "TF_USE_LEGACY_KERAS",
-    "KERAS_BACKEND",
-    "TF_ENABLE_ONEDNN_OPTS",
-    "TF_DISABLE_JIT_KERNELS",
-)
+_READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "KERAS_BACKEND", "TF_ENABLE_ONEDNN_OPTS")
 
 
 @dataclass(frozen=True)
