@@ -9,7 +9,9 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
+
+from scipy.stats import t as students_t
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -44,6 +46,13 @@ def results_of(manifest: Path) -> Path:
 
 def spread(values: Sequence[float], digits: int = 1) -> str:
     return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def interval(values: Sequence[float], digits: int = 1) -> str:
+    """Returns the mean, and its 95% confidence interval."""
+    middle, error = mean(values), stdev(values) / len(values) ** 0.5
+    margin = students_t.ppf(0.975, len(values) - 1) * error
+    return f"{middle:.{digits}f} ({middle - margin:.{digits}f} to {middle + margin:.{digits}f})"
 
 
 def machine() -> str:

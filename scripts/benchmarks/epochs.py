@@ -6,9 +6,9 @@ that tfjobs has wrapped, Keras's own, and Keras's own again as a control.
 
 import argparse
 import json
-from statistics import mean, median, stdev
+from statistics import median
 
-from common import TFJOBS, fresh_project, machine, results_of, timed
+from common import TFJOBS, fresh_project, interval, machine, results_of, timed
 
 SCRIPT = """
 import json, time
@@ -51,15 +51,13 @@ def main() -> None:
         raise SystemExit(f"checkpoints were not taken throughout: {facts}")
     seconds = json.loads((outcome.parents[1] / "files/seconds.json").read_text())
     print(f"{machine()}: an epoch takes {median(two / 2 for two, _ in seconds['bare']):.2f} s\n")
-    print("| fit | epochs, percent slower | 95% interval | seconds more for each fit |")
-    print("|---|---|---|---|")
+    print("| fit | epochs, percent slower (95% interval) | seconds more for each fit |")
+    print("|---|---|---|")
     for name in ("tfjobs", "control"):
         pairs = list(zip(seconds[name], seconds["bare"], strict=True))
         slower = [100 * (its[0] / bare[0] - 1) for its, bare in pairs]
-        middle, margin = mean(slower), 2 * stdev(slower) / rounds**0.5
         more = median(its[1] - bare[1] for its, bare in pairs)
-        interval = f"{middle - margin:.1f} to {middle + margin:.1f}"
-        print(f"| {name} | {middle:.1f} | {interval} | {more:.2f} |")
+        print(f"| {name} | {interval(slower)} | {more:.2f} |")
 
 
 if __name__ == "__main__":

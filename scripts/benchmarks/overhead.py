@@ -16,7 +16,7 @@ from pathlib import Path
 
 import docker
 import psutil
-from common import TFJOBS, fresh_project, machine, results_of, spread, timed
+from common import TFJOBS, fresh_project, interval, machine, results_of, spread, timed
 
 # It stops itself around each fit, and is measured from outside.
 SCRIPT = """
@@ -46,6 +46,11 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
 
 
+def idle_seconds() -> float:
+    times = psutil.cpu_times(percpu=True)[CORE]
+    return times.idle + times.iowait
+
+
 def wait_until(is_so: Callable[[], object], pause_s: float = 0.1) -> None:
     deadline = time.monotonic() + _PATIENCE_S
     while not is_so():
@@ -70,12 +75,11 @@ class Fit:
         return self.script.status() == psutil.STATUS_STOPPED
 
     def share_spent_waiting(self) -> float:
-        """Runs its next fit alone, and returns the percentage of that time for which it idled."""
-        began, before = time.monotonic(), cpu_seconds([self.first, self.script])
+        """Runs its next fit alone, and returns the percentage of that time that its core idled."""
+        began, before = time.monotonic(), idle_seconds()
         self.script.resume()
         wait_until(self.has_stopped, 0.005)
-        busy_s = cpu_seconds([self.first, self.script]) - before
-        return 100 * (1 - busy_s / (time.monotonic() - began))
+        return 100 * (idle_seconds() - before) / (time.monotonic() - began)
 
 
 def start_fits(stack: ExitStack, manifest: Path) -> tuple[dict[str, Fit], psutil.Popen]:
@@ -152,14 +156,18 @@ def one_round(together: int, alone: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--together", type=int, default=30, help="epochs on the shared core")
-    parser.add_argument("--alone", type=int, default=4, help="epochs in which waiting is measured")
+    parser.add_argument("--rounds", type=int, default=6, help="at least two")
+    parser.add_argument("--together", type=int, default=20, help="epochs on the shared core")
+    parser.add_argument("--alone", type=int, default=3, help="epochs in which waiting is measured")
     args = parser.parse_args()
+    print(machine(), flush=True)
+    # This process and the launcher would otherwise fill the idle time that is to be measured.
+    os.sched_setaffinity(0, os.sched_getaffinity(0) - {CORE})
     rounds = [one_round(args.together, args.alone) for _ in range(args.rounds)]
-    print(f"\n{machine()}\n\n| cost | percent more than bare |\n|---|---|")
+    print("\n| percent more than bare | mean (95% interval) | median (range) |\n|---|---|---|")
     for name in rounds[0]:
-        print(f"| {name} | {spread([costs[name] for costs in rounds], 2)} |")
+        shares = [costs[name] for costs in rounds]
+        print(f"| {name} | {interval(shares, 2)} | {spread(shares, 2)} |")
 
 
 if __name__ == "__main__":
