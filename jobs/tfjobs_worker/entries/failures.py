@@ -68,12 +68,22 @@ def _cell_of(path: str, line: int) -> str | None:
     return place(path, line) if is_a_notebook else None
 
 
+def _frames_of(error: BaseException) -> list[traceback.FrameSummary]:
+    """TensorFlow rebuilds a traceback, after which only its line numbers hold, not its columns."""
+    entries = error.__traceback__
+    pairs = zip(traceback.extract_tb(entries), traceback.walk_tb(entries), strict=False)
+    return [
+        frame if line == frame.lineno else traceback.FrameSummary(frame.filename, line, frame.name)
+        for frame, (_, line) in pairs
+    ]
+
+
 def own_frames(error: BaseException, work_dir: str) -> list[traceback.FrameSummary]:
     """Returns the traceback's frames in the project's files, outermost first."""
     inside = os.path.join(os.path.realpath(work_dir), "")
     return [
         frame
-        for frame in traceback.extract_tb(error.__traceback__)
+        for frame in _frames_of(error)
         if frame.line and os.path.realpath(frame.filename).startswith(inside)
     ]
 
@@ -89,7 +99,7 @@ def describe(frame: traceback.FrameSummary, work_dir: str) -> str:
 def print_traceback(error: BaseException) -> None:
     """As Python would, less the worker's frames."""
     report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if not frame.filename.startswith(_WORKER)]
+    frames = [frame for frame in _frames_of(error) if not frame.filename.startswith(_WORKER)]
     if frames or isinstance(error, UnusedValueError | SyntaxError):
         report.stack = traceback.StackSummary.from_list(frames)
     text = _FRAME.sub(lambda m: _cell_of(m[1], int(m[2])) or m[0], "".join(report.format()))
