@@ -14,9 +14,12 @@ from contextlib import ExitStack, contextmanager
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from ..protocol import MIB
+from ..system.memory import process_memory
 from ..system.shutdown import remember_open_files
 
 NATIVE_CODE = "tensorflow.python.pywrap_tensorflow"  # Importing this loads TensorFlow's libraries.
+_MOST_FROZEN = 128 * MIB
 _OWN_SIGNATURES = {"__signature__", "__text_signature__", "_partialmethod", "__partialmethod__"}
 _imports_under_way: list[ExitStack] = []
 
@@ -34,12 +37,16 @@ def lazy_binding() -> Iterator[None]:
 
 @contextmanager
 def _no_collections() -> Iterator[None]:
-    remember_open_files()
+    """A frozen object is never collected, so none are if the script may have loaded data."""
+    may_freeze = process_memory(os.getpid()) < _MOST_FROZEN
+    if may_freeze:
+        remember_open_files()
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        if may_freeze:
+            gc.freeze()
         gc.enable()
 
 
