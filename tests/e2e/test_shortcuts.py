@@ -55,3 +55,50 @@ def test_a_fork_compiles_as_a_container_does_and_heeds_the_scripts_xla_flags(on_
     assert trials.metric_compiled.all()
     assert trials.metric_xla_devices.tolist() == [1, 1]
     assert trials.metric_loss[0] == trials.metric_loss[1]
+
+
+def test_a_fork_names_a_setting_that_came_too_late_for_numpy(project):
+    script = """
+        import os
+        os.environ.update(OPENBLAS_CORETYPE="Nehalem", OMP_NUM_THREADS="1", MY_SETTING="1")
+        import sklearn
+        """
+    project.write("train.py", script)
+    project.defaults = {"run": "train.py", "resources": {"cpus": 1}}
+    project.manifest(*({"name": kind, "isolation": kind} for kind in ("container", "fork")))
+
+    [line] = [line for line in project.launch().output.splitlines() if "too late" in line]
+    assert "fork: the script sets OPENBLAS_CORETYPE too late" in line
+
+
+def test_data_that_was_loaded_before_the_import_can_still_be_collected(project):
+    script = """
+        import gc, weakref
+        class Data: ...
+        def train():
+            data = Data()
+            data.itself, data.cells, seen = data, b"x" * 2**27, weakref.ref(data)
+            import tensorflow
+            del data
+            gc.collect()
+            return {"collected": seen() is None}
+        """
+    project.job(script, run="train.py:train")
+    project.launch()
+    assert project.trial().metric_collected
+
+
+def test_a_traceback_that_keras_has_rebuilt_shows_the_line_that_failed(project):
+    script = """
+        import keras
+        class Failing(keras.layers.Layer):
+            def call(self, x):
+                try:
+                    raise ValueError("here")
+                finally:
+                    print("cleaning up")
+        Failing()(keras.ops.ones(1))
+        """
+    project.job(script)
+    project.launch(expect=1)
+    assert 'train.py", line 5, in call' in project.log()

@@ -56,6 +56,7 @@ def _run(
     recorder.fact(allocator=loaded_allocator())
     session, values, arrivals = set_up(files, request, recorder)
     probe.install(files, request, recorder)
+    environment = dict(os.environ)
     try:
         returned = run_entry(request, values)
         if recorder.in_main_process:
@@ -79,6 +80,8 @@ def _run(
             f"the script changes {name} after reading its flags, "
             "so it may not use the value that the results show."
         )
+    if request.forked:
+        setup.note_settings_made_too_late(environment, recorder)
     recorder.fact(startup_s=sum(import_seconds))
     finish_user_code(Path(request.work_dir))
     session.require_replay_complete()

@@ -6,7 +6,8 @@ import functools
 import importlib
 import os
 import random
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from ..resume.session import Session
 from ..system.turns import turn
 from . import gpus
 from .imports import after_import, bind_tensorflow_lazily, seeded_by_the_script
+
+# NumPy and its BLAS read these as they load, and the last digits of results can depend on them.
+_READ_ON_LOADING = re.compile("(OMP|OPENBLAS|GOTO|MKL|VECLIB|NPY)_")
 
 
 def seed_generators(seed: int) -> None:
@@ -53,6 +57,15 @@ def prepare_tensorflow(request: Request, recorder: Recorder) -> None:
 
     bind_tensorflow_lazily()
     after_import("tensorflow", prepare)
+
+
+def note_settings_made_too_late(at_the_fork: Mapping[str, str], recorder: Recorder) -> None:
+    changed = (name for name, value in os.environ.items() if at_the_fork.get(name) != value)
+    if names := sorted(filter(_READ_ON_LOADING.match, changed)):
+        recorder.note(
+            f"the script sets {', '.join(names)} too late, since under fork isolation NumPy is "
+            'loaded before it runs. Use the job\'s "env".'
+        )
 
 
 def take_turns_downloading() -> None:
