@@ -4,6 +4,7 @@ Each is named by its content, so trials that used the same things share one. A r
 missing or damaged reads as None, and then every file of the project counts.
 """
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +19,7 @@ from ..source.python_text import code_digest
 from .baselines import Baseline, Contents, RunNotes
 from .folder import ResultsFolder
 from .records import Attempt, Execution
-from .serialization import load, save, to_plain
+from .serialization import from_plain, load, save, to_plain
 
 T = TypeVar("T")
 _NOTES = "reuse.json"  # In a run's folder.
@@ -42,9 +43,9 @@ class ReadStore:
 
     def get(self, record_id: str | None, kind: type[T]) -> T | None:
         with suppress(OSError, ValueError):
-            record = load(self._folder / f"{record_id}.json", kind)
-            if id_of(record) == record_id:
-                return record
+            stored = json.loads((self._folder / f"{record_id}.json").read_bytes())
+            if digest(stored) == record_id:  # As stored, since `kind` may have gained fields.
+                return from_plain(stored, kind)
         return None
 
     def take_reads(self, path: Path) -> list[str]:
