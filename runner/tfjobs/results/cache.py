@@ -27,7 +27,7 @@ _LIBRARIES = ("pydantic", "pyarrow", "optuna")
 _SEAL_BYTES = 32
 
 
-def file_stamp(path: str) -> tuple[int, ...]:
+def file_stamp(path: str | Path) -> tuple[int, ...]:
     """Returns numbers that differ once the file is written or replaced, or none if it is missing.
 
     The last is the time of its last change, which no backup or copy can restore.

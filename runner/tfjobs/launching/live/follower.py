@@ -9,6 +9,7 @@ from tfjobs_worker.protocol import AttemptFiles
 
 from ...executors import executor_for, names
 from ...executors.base import Executor, Phase
+from ...results.cache import file_stamp
 from ...results.folder import ResultsFolder
 from ...results.records import Execution, executions_of, read_plan
 from ...results.rows import Row, current_rows
@@ -33,7 +34,7 @@ class Follower:
 
     def rows(self) -> list[Row]:
         """Returns the rows as they are now. One that has not changed is the same object."""
-        mark = (*_mark_of(self._results.plan), *_mark_of(self._results.plan_additions))
+        mark = file_stamp(self._results.plan), file_stamp(self._results.plan_additions)
         if mark != self._plan_mark:
             self._plan_mark, self._trials = mark, read_plan(self._results)
         begun = set(_names_in(self._results.trials))
@@ -86,10 +87,3 @@ def _names_in(folder: Path) -> list[str]:
     with suppress(OSError):
         return os.listdir(folder)
     return []
-
-
-def _mark_of(path: Path) -> _Mark:
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_ino, status.st_mtime_ns, status.st_size
-    return ()
