@@ -65,6 +65,18 @@ def test_the_trials_own_links_still_lead_to_their_files(begin, tmp_path):
     assert contents(begin()[0]) == PROJECT
 
 
+def test_a_copy_that_is_broken_off_leaves_nothing_in_the_run(begin, tmp_path, monkeypatch):
+    def copy_until_the_last(source, target, copy=copies.copy_file):
+        if len(list(tmp_path.rglob("*.txt"))) == 5:
+            raise KeyboardInterrupt
+        copy(source, target)
+
+    monkeypatch.setattr(copies, "copy_file", copy_until_the_last)
+    with pytest.raises(KeyboardInterrupt):
+        begin()
+    assert contents(tmp_path / "run-0") == {}
+
+
 def test_an_untouched_file_is_reused_and_the_trials_own_stay(begin, tmp_path):
     links = {"../shared/x": tmp_path / "snapshot", "lib/data": tmp_path / "snapshot"}
     work, record = begin({"train.py": b"LR = 2"}, links)

@@ -75,10 +75,12 @@ class WorkingFolders:
         return None
 
     def _make_a_copy(self, work_dir: Path) -> Placed:
-        work_dir.mkdir()
+        # A copy that is broken off stays in the pool, where it cannot pass for a trial's files.
+        (copy := self._pool / _new_name()).mkdir()
+        base = Placed(str(self._pool), dict(self._copy(self._entries[""], copy)))
+        copy.rename(work_dir)
         # This record is beside the pool, since an attempt may outlive its launch.
         path = self._pool.with_name(f"{_new_name()}.json")
-        base = Placed(str(self._pool), dict(self._copy(self._entries[""], work_dir)))
         base.digests = self._digests_in_doubt(work_dir, base.copies, path)
         write_record(path, base)
         return Placed(base.pool, base=str(path), top=stamp_of(work_dir.lstat()))
