@@ -142,7 +142,8 @@ def test_a_file_counts_only_if_the_trial_wrote_it(project):
         grid={"writes": [False, True]},
         metrics={"file": "metrics.json"},
     )
-    assert "the script did not write metrics.json" in project.launch("--parallel", "1").stdout
+    said = " ".join(project.launch("--parallel", "1").stdout.split())
+    assert "the script did not write metrics.json" in said and "(1 of 2 trials)" in said
     found = project.table().filter(like="metric_").fillna(-1).to_dict("list")
     assert found == {"metric_auc": [-1, 0.5], "metric_test_f1": [-1, 0.25]}
     assert "stale" in (project.root / "metrics.json").read_text()

@@ -1,6 +1,6 @@
 """Warnings and advice for a launch's summary, about things that are not failures."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..core.digest import canonical
@@ -40,8 +40,16 @@ def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[str]:
     yield from _recycling(job, rows)
     if can_fork:
         yield from _start_up(job, succeeded)
-    outcomes = (outcome for row in rows if row.execution for outcome in row.execution.outcomes)
-    yield from list({note: None for outcome in outcomes for note in outcome.notes})[:5]
+    yield from _noted_by_trials(rows)
+
+
+def _noted_by_trials(rows: Sequence[Row]) -> Iterator[str]:
+    ended = [row.execution.outcomes for row in rows if row.execution and row.execution.outcomes]
+    counts: Counter[str] = Counter()
+    for outcomes in ended:
+        counts.update({note: 1 for outcome in outcomes for note in outcome.notes})
+    for note, count in list(counts.items())[:5]:
+        yield note if count == len(ended) else f"{note} ({count:,} of {len(ended):,} trials)"
 
 
 def _best_taken(job: Job, rows: Sequence[Row]) -> Iterator[str]:
