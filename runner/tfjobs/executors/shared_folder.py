@@ -51,7 +51,7 @@ class SharedFolderExecutor(Executor):
     def stage(self, spec: AttemptSpec) -> Request:
         request, files = spec.request_under(self.results.trials), self.records(spec.id)
         if spec.snapshot not in self._working_folders:
-            spares = self.results.scratch / "spare-copies"
+            spares = self.results.spare_copies
             self._working_folders[spec.snapshot] = copies.WorkingFolders(spec.snapshot, spares)
         links = {**spec.links, **spec.inputs}
         self._working_folders[spec.snapshot].fill(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from .. import executors
@@ -53,6 +53,7 @@ from .staging import Stager
 
 # A launch that ran fewer of the trials than this leaves it to the next one to index them.
 _MOST_UNINDEXED_SHARE = 0.1
+_MANY_FILES = 2000  # Removing the copies of a larger project is a wait worth announcing.
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def run_launch(
     manifest: Manifest, options: Options, progress: Progress, interrupts: Interrupts | None = None
 ) -> LaunchSummary:
     """Runs a launch and returns its summary, which has an `error` if the report is missing."""
-    interrupts = interrupts or Interrupts()
+    began, interrupts = time.monotonic(), interrupts or Interrupts()
     interrupts.deadline = options.deadline
     if options.executor not in (choices := [executors.AUTO, *executors.names()]):
         raise UsageError(f"the executor is one of {', '.join(choices)}")
@@ -96,7 +97,7 @@ def run_launch(
                 require_own_folder(results, manifest.path)
             with interrupts.listening(results.stop_request):
                 results.create()
-                return _Launch(batch, results, executor, options, progress, interrupts).run()
+                return _Launch(batch, results, executor, options, progress, interrupts, began).run()
 
 
 @contextmanager
@@ -134,10 +135,12 @@ class _Launch:
         options: Options,
         progress: Progress,
         interrupts: Interrupts,
+        began: float,
     ) -> None:
         self._batch, self._results, self._executor = batch, results, executor
         self._options, self._progress = options, progress
-        self._started_at, self._started = datetime.now(UTC), time.monotonic()
+        self._started = began
+        self._started_at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - began)
         self._interrupts = interrupts
         self._earlier_owner = other_owner(results, batch.manifest.path)
         flags = options.fresh, options.keep_results, bool(options.deadline)
@@ -184,7 +187,7 @@ class _Launch:
                     with suppress(Exception):
                         write_dataset(results, current_rows(plan.trials, executions), executions)
                     raise
-                return self._conclude(plan, executions, loop)
+                return self._conclude(plan, executions, loop, attempts)
 
     def _repeat_an_idle_launch(self) -> LaunchSummary | None:
         """Ends as the last launch did, if that had nothing to do and nothing has changed since."""
@@ -257,7 +260,18 @@ class _Launch:
         finally:
             attempts.abandon()
 
-    def _conclude(self, plan: Plan, executions: Executions, loop: Loop) -> LaunchSummary:
+    def _remove_the_copies(self) -> None:
+        """Does the slow part of tidying up early, so that the summary's time includes it."""
+        results = self._results
+        if results.snapshot.exists() and len(self._batch.project.every_digest) > _MANY_FILES:
+            self._progress.say("Removing the copies of the project")
+        with suppress(OSError):
+            remove_tree(results.spare_copies)
+            remove_tree(results.snapshot)
+
+    def _conclude(
+        self, plan: Plan, executions: Executions, loop: Loop, attempts: OpenAttempts
+    ) -> LaunchSummary:
         batch, results = self._batch, self._results
         every_row = current_rows(plan.trials, executions)
         key = state_key(results, every_row, executions)
@@ -293,6 +307,8 @@ class _Launch:
                 f"{counted(running, 'trial')} will run on without a launcher. "
                 "`tfjobs launch` takes over, and `tfjobs stop` ends them."
             )
+        if not attempts.running:
+            self._remove_the_copies()
         summary = LaunchSummary(
             name=batch.manifest.name,
             launch_id=self._id,

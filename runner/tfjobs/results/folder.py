@@ -63,6 +63,7 @@ class ResultsFolder:
         self.scratch = self.path / ".scratch"  # It is needed only while attempts run.
         self.cache = self.path / ".cache"  # It may be removed at any time.
         self.snapshot = self.scratch / "snapshot"
+        self.spare_copies = self.scratch / "spare-copies"
         self.parents = self.scratch / "parents"
         self.known_files = self.cache / "known-files"
         self.lock = self.path / ".lock"
