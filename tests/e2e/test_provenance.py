@@ -128,6 +128,41 @@ def test_a_jobs_own_outputs_within_its_data_are_no_change(project):
     assert "changed" not in project.launch().output
 
 
+def test_an_empty_folder_that_comes_or_goes_is_a_change_of_the_data(project):
+    project.write("d/cat/1.png", "")
+    script = "import os\ndef train(): return {'classes': len(os.listdir('d'))}"
+    project.job(script, run="train.py:train", data=["d"])
+    project.launch()
+    project.launch()  # This one leaves its answer in the cache.
+    (project.root / "d/dog").mkdir()
+    assert "data d changed" in project.run("plan", "manifest.json").output
+    project.launch()
+    assert project.trial().metric_classes == 2
+    assert "0 trials to run" in project.launch().output
+    (project.root / "d/dog").rmdir()
+    project.launch()
+    assert project.trial().metric_classes == 1
+
+
+def test_a_lost_provenance_is_not_taken_for_a_change_of_the_manifest(project):
+    project.job("print(1)")
+    project.launch()
+    [record] = project.results.glob("bases/*.json")
+    record.unlink()
+    project.write("train.py", "print(2)")
+    said = project.run("plan", "manifest.json").output
+    assert f"{record.name} is missing" in said and "run changed" not in said
+
+
+def test_the_copies_of_a_large_project_are_not_removed_in_silence(project):
+    for number in range(2001):
+        project.write(f"notes/{number}", "")
+    project.job("print(1)")
+    said = project.launch().output
+    assert "Removing the copies" in said and not (project.results / ".scratch").exists()
+    assert "Removing" not in project.launch().output
+
+
 def test_data_that_an_earlier_job_makes_is_read_once_it_is_there(project):
     project.write("d/first", "")
     project.write("make.py", "def make(n): open(f'd/{n}', 'w').close()")

@@ -24,8 +24,10 @@ def contents_of(project: Project) -> Contents:
 def baseline_of(batch: Batch, job: str, provenance_id: str, contents_id: str) -> Baseline:
     routes, layout = batch.jobs[job].routes, batch.layout
     renamed = [f"{package}={folder}" for package, folder in layout.renamed.items()]
+    search_path = layout.folders + renamed
+    folders = {path: scan.folders for path, scan in batch.jobs[job].data.items()}
     return Baseline(
-        provenance_id, contents_id, _routes(routes), layout.folders + renamed, routes.imports
+        provenance_id, contents_id, _routes(routes), search_path, routes.imports, folders
     )
 
 

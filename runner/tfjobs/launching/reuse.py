@@ -174,12 +174,16 @@ class ReadsJudge(Judge):
     # Comparing.
 
     def _changes_since(
-        self, run: Run, provenance_id: str, uses: Iterable[_Use], now_id: str
+        self, run: Run, provenance_id: str, uses: Sequence[_Use], now_id: str
     ) -> Changes:
         names, is_done = (*run.trial.values, SEED), run.status.is_done
         found = [self._file_changes(use, provenance_id, now_id, names, is_done) for use in uses]
-        settings = self._differences(provenance_id, self._now(now_id).provenance_id).settings
-        what = dict.fromkeys([*settings, *(text for changes in found for text in changes.what)])
+        now = self._now(now_id)
+        settings = self._differences(provenance_id, now.provenance_id).settings
+        baselines = filter(None, (self._baseline(use.baseline_id) for use in uses))
+        data = (text for then in baselines for text in _changed_data_folders(then, now))
+        files = (text for changes in found for text in changes.what)
+        what = dict.fromkeys([*settings, *data, *files])
         doubts = (changes.any_file_counts_since for changes in found if changes)
         return Changes(list(what), next(filter(None, doubts), None))
 
@@ -203,6 +207,8 @@ class ReadsJudge(Judge):
         if before_id == after_id:
             return _Differences([], [])
         before, after = self._provenance(before_id), self._provenance(after_id)
+        if before == Provenance():
+            return _Differences([f"its record bases/{before_id}.json is missing or damaged"], [])
         return _Differences(
             differences(replace(before, files=after.files), after),
             differences(replace(after, files=before.files), after),
@@ -257,6 +263,12 @@ def _why_unknown(use: _Use, reads: Reads | None) -> str:
     if use.baseline_id is None:
         return "what it read was not recorded"
     return _NO_RECORD
+
+
+def _changed_data_folders(then: Baseline, now: Baseline) -> list[str]:
+    """Names the `data` in which a folder has come or gone, as that of a new class does."""
+    known = then.data_folders.items()
+    return [f"data {path} changed" for path, its in known if now.data_folders.get(path, its) != its]
 
 
 def _rerouted(

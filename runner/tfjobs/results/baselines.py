@@ -34,6 +34,8 @@ class Baseline:
     search_path: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
     """The project's modules that the script's text leads to, whether or not they run."""
+    data_folders: dict[str, str] = field(default_factory=dict)
+    """For each `data` path, a digest of its folders' names. A `Provenance` knows only its files."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ class DataScan:
     stamp: str  # by path, size and mtime: part of a trial's identity, so it survives a move
     fingerprint: str  # also by inode and ctime, so it shows a change that was undone
     links: tuple[str, ...]  # the real place of each link within, those behind other links included
+    folders: str  # by the folders' names, since an empty one leaves no trace in the stamp
 
 
 class DataScanner:
@@ -41,11 +42,11 @@ class DataScanner:
 def scan_data(
     top: Path, unwatched: Collection[Path] = (), files: list[tuple[str, bytes]] | None = None
 ) -> DataScan:
-    """Walks a file or folder, following links. The fingerprint leaves out the `unwatched` trees.
+    """Walks a file or folder, following links. Only the stamp covers the `unwatched` trees.
 
     Each file's name, and its part of the stamp, are added to `files`.
     """
-    stamp, fingerprint = hashlib.sha256(), hashlib.sha256()
+    stamp, fingerprint, folders = hashlib.sha256(), hashlib.sha256(), hashlib.sha256()
     skipped = tuple(f"{os.path.realpath(path)}/" for path in unwatched)
     visited, links = set(), []
     queue = [(".", str(top), os.path.islink(top))]
@@ -68,6 +69,10 @@ def scan_data(
                     fingerprint.update(b"%s%d\0%d\0" % (line, status.st_ino, status.st_ctime_ns))
             elif (status.st_dev, status.st_ino) not in visited:
                 visited.add((status.st_dev, status.st_ino))
+                if is_watched and name != ".":
+                    folders.update(b"%s\0" % encoded)
                 prefix = "" if name == "." else f"{name}/"
                 queue += sorted((prefix + e.name, e.path, e.is_symlink()) for e in os.scandir(real))
-    return DataScan(stamp.hexdigest()[:16], fingerprint.hexdigest()[:16], tuple(links))
+    return DataScan(
+        stamp.hexdigest()[:16], fingerprint.hexdigest()[:16], tuple(links), folders.hexdigest()[:16]
+    )
