@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tfjobs.core.files import remove_large_tree
 from tfjobs.source import copies
 from tfjobs.source.placed import Placed
 from tfjobs.source.project import Project
@@ -75,6 +76,14 @@ def test_a_copy_that_is_broken_off_leaves_nothing_in_the_run(begin, tmp_path, mo
     with pytest.raises(KeyboardInterrupt):
         begin()
     assert contents(tmp_path / "run-0") == {}
+
+
+def test_removing_a_large_tree_follows_no_link_out_of_it(tmp_path):
+    write(tmp_path, {"kept/a": "a"} | {f"copies/d/{number}": "" for number in range(250)})
+    (tmp_path / "copies/folder").symlink_to(tmp_path / "kept")
+    (tmp_path / "copies/d/file").symlink_to(tmp_path / "kept/a")
+    remove_large_tree(tmp_path / "copies")
+    assert os.listdir(tmp_path) == ["kept"] and contents(tmp_path) == {"kept/a": "a"}
 
 
 def test_an_untouched_file_is_reused_and_the_trials_own_stay(begin, tmp_path):

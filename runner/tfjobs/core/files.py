@@ -3,10 +3,13 @@
 import os
 import shutil
 import stat
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 STAMP = "tfjobs.json"  # The file that marks a folder as a results folder.
+_REMOVING_THREADS, _FILES_AT_A_TIME = 32, 100
 
 
 def remove_tree(path: Path) -> None:
@@ -19,6 +22,21 @@ def remove_tree(path: Path) -> None:
                 if not os.path.islink(inner := os.path.join(folder, name)):
                     os.chmod(inner, 0o700)
         shutil.rmtree(path)
+
+
+def remove_large_tree(path: Path) -> None:
+    """Removes many files at once, since each may wait for the disk to release its blocks."""
+
+    def remove(folder: str, names: Sequence[str]) -> None:
+        for name in names:
+            with suppress(OSError):  # `remove_tree` deals with what is left.
+                os.unlink(f"{folder}/{name}")
+
+    with ThreadPoolExecutor(_REMOVING_THREADS) as pool:
+        for folder, _, names in os.walk(path):
+            for first in range(0, len(names), _FILES_AT_A_TIME):
+                pool.submit(remove, folder, names[first : first + _FILES_AT_A_TIME])
+    remove_tree(path)
 
 
 def copy_file(source: str, target: str) -> None:

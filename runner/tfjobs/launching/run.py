@@ -22,7 +22,7 @@ from ..core.errors import (
     UsageError,
     os_errors_as_machine_errors,
 )
-from ..core.files import remove_tree
+from ..core.files import remove_large_tree, remove_tree
 from ..core.units import counted, format_duration
 from ..executors.base import Executor
 from ..executors.registry import fallback_reason, record_choice
@@ -266,7 +266,7 @@ class _Launch:
         if results.snapshot.exists() and len(self._batch.project.every_digest) > _MANY_FILES:
             self._progress.say("Removing the copies of the project")
         with suppress(OSError):
-            remove_tree(results.spare_copies)
+            remove_large_tree(results.spare_copies)
             remove_tree(results.snapshot)
 
     def _conclude(
