@@ -263,7 +263,7 @@ class _Launch:
     def _remove_the_copies(self) -> None:
         """Does the slow part of tidying up early, so that the summary's time includes it."""
         results = self._results
-        if results.snapshot.exists() and len(self._batch.project.every_digest) > _MANY_FILES:
+        if results.snapshot.exists() and len(self._batch.project.long_digests) > _MANY_FILES:
             self._progress.say("Removing the copies of the project")
         with suppress(OSError):
             remove_large_tree(results.spare_copies)

@@ -16,7 +16,7 @@ from pathlib import Path
 from tfjobs_worker.protocol import Reads, read_record, write_record
 from tfjobs_worker.protocol.links import keep_links_working, links_in
 
-from ..core.files import copy_file, copy_times, remove_tree
+from ..core.files import copy_file, copy_times, remove_large_tree
 from .placed import Comparison, Placed, digest_of, entries_of, is_a_folder, stamp_of, within
 from .workdir import make_links
 
@@ -28,7 +28,7 @@ class WorkingFolders:
 
     def __init__(self, snapshot: Path, pools: Path) -> None:
         for earlier in filter(Path.is_dir, pools.glob("*")):  # They are of another snapshot.
-            remove_tree(earlier)
+            remove_large_tree(earlier)
         self._snapshot, self._pool = snapshot, pools / _new_name()
         self._pool.mkdir(parents=True)
         self._needs_digests = _stamps_miss_mapped_writes(self._pool)

@@ -42,9 +42,10 @@ class DataScanner:
 def scan_data(
     top: Path, unwatched: Collection[Path] = (), files: list[tuple[str, bytes]] | None = None
 ) -> DataScan:
-    """Walks a file or folder, following links. Only the stamp covers the `unwatched` trees.
+    """Walks a file or folder, following links.
 
-    Each file's name, and its part of the stamp, are added to `files`.
+    The fingerprint and the digest of folders leave out the `unwatched` trees. Each file's name, and
+    its part of the stamp, are added to `files`.
     """
     stamp, fingerprint, folders = hashlib.sha256(), hashlib.sha256(), hashlib.sha256()
     skipped = tuple(f"{os.path.realpath(path)}/" for path in unwatched)
