@@ -1,8 +1,6 @@
 """Setting up an attempt: its folders and its request in the results, and the executor's staging."""
 
 import itertools
-import math
-import os
 import shutil
 import time
 from collections.abc import Iterable
@@ -32,6 +30,7 @@ from ..source.handover import hand_over
 from ..source.routing import SEED
 from .baselines import Tracking
 from .batch import Batch
+from .environment import trial_environment
 from .judging import DISTURBED
 from .linked_inputs import LinkedInputs
 from .versions import Versions
@@ -205,23 +204,6 @@ def _with_checkpoints(request: Request, job: Job, start: StartAttempt, folder: s
         recycle_every=every,
         recycle_above=job.recycle.above,
     )
-
-
-def trial_environment(job: Job, cpus: float) -> dict[str, str]:
-    threads = math.ceil(cpus)
-    pools = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-    return {
-        **dict.fromkeys((*pools, "LOKY_MAX_CPU_COUNT"), str(threads)),
-        "TF_NUM_INTEROP_THREADS": str(max(2, threads)),  # With one, a py_function can deadlock.
-        "TF_CPP_MIN_LOG_LEVEL": "1",
-        "KERAS_BACKEND": "tensorflow",
-        "MPLBACKEND": "Agg",  # With this, plt.show() does not block.
-        "PYTHONHASHSEED": "0",  # With this, a set of names has the same order each time.
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONUTF8": "1",
-        **job.env,
-        **{name: os.environ[name] for name in job.pass_env},
-    }
 
 
 def _gpu_memory_cap(size: Size, capacity: Capacity) -> int | None:

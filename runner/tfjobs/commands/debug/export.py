@@ -12,7 +12,7 @@ from tfjobs_worker.protocol import plain_name, write_record
 
 from ...core.errors import UsageError
 from ...executors.worker_copy import copy_worker
-from ...launching.staging import trial_environment
+from ...launching.environment import trial_environment
 from ...manifest.paths import on_host
 from ...results.folder import ResultsFolder
 from ...results.rows import Row

@@ -16,8 +16,8 @@ from ...core.units import format_size
 from ...executors.base import AttemptSpec, Executor, Termination
 from ...executors.foreground import ForegroundExecutor
 from ...launching.batch import PlannedJob
+from ...launching.environment import trial_environment
 from ...launching.judging import outcome_of
-from ...launching.staging import trial_environment
 from ...manifest.model import Resources
 from ...manifest.paths import on_host
 from ...planning.ids import AttemptId
