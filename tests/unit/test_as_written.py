@@ -5,6 +5,7 @@ import ast
 import pytest
 
 from tfjobs.source import rewrite
+from tfjobs_worker import user_code
 from tfjobs_worker.entries import failures
 from tfjobs_worker.entries.as_written import as_written
 from tfjobs_worker.entries.debugger import Debugger
@@ -35,7 +36,8 @@ def test_only_the_marks_under_a_wrapped_line_go():
     assert as_written(text) == "    f(x)\n    a / b\n    ~~^~~\n"
 
 
-def test_the_log_the_summary_and_pdb_show_the_users_line(tmp_path, capsys):
+def test_the_log_the_summary_and_pdb_show_the_users_line(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(user_code, "_current", user_code.UserCode(str(tmp_path)))
     path = tmp_path / "train.py"
     path.write_text("1 / " + wrapped("c['lr']") + "\n")
     with pytest.raises(ZeroDivisionError) as caught:
@@ -43,9 +45,9 @@ def test_the_log_the_summary_and_pdb_show_the_users_line(tmp_path, capsys):
 
     failures.print_traceback(caught.value)
     assert "\n    1 / c['lr']\nZeroDivisionError" in capsys.readouterr().err
-    [frame] = failures.own_frames(caught.value, str(tmp_path))
-    assert failures.describe(frame, str(tmp_path)) == "train.py:1: 1 / c['lr']"
-    debugger = Debugger(str(tmp_path))
+    [frame] = failures.own_frames(caught.value)
+    assert failures.describe(frame) == "train.py:1: 1 / c['lr']"
+    debugger = Debugger()
     debugger.reset()
     debugger.setup(None, caught.tb)
     debugger.onecmd("list")

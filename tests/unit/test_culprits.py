@@ -186,7 +186,9 @@ def test_no_line_is_made_up():
 
 def test_a_question_during_a_restore_leaves_the_restored_variables_alone(tmp_path):
     files, gauges = AttemptFiles(tmp_path), Gauges()
-    request = SimpleNamespace(work_dir=str(tmp_path), secret_names=[], memory_limit=100 * MIB)
+    request = SimpleNamespace(
+        work_dir=str(tmp_path), project_root="", secret_names=[], memory_limit=100 * MIB
+    )
     witness = Witness(files, request, gauges)
 
     def ask():

@@ -79,7 +79,7 @@ def test_a_trial_names_the_python_that_cannot_read_its_script(monkeypatch, capsy
     with pytest.raises(SyntaxError) as raised:
         compile(NEWER, "train.py", "exec")
     assert failures.last_line(raised.value).endswith(f"(train.py, line 1) in {THIS}")
-    monkeypatch.setattr(failures, "_WORKER", __file__)  # Every frame is then the worker's.
+    monkeypatch.setattr(failures.user_code, "is_workers", lambda _path: True)
     failures.print_traceback(raised.value)
     assert capsys.readouterr().err.startswith('  File "train.py", line 1')
 

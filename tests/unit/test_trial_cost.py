@@ -60,7 +60,8 @@ if os.fork() == 0:
     main.__file__ = os.path.abspath("train.py")
     import b, json, a
     data[2**23] = 0
-    print(*(module.__name__ for module in modules.modules_under(os.getcwd())), flush=True)
+    found = modules.modules_of(modules.UserCode(os.getcwd()))
+    print(*(module.__name__ for module in found), flush=True)
     os._exit(0)
 os.wait()
 print(data.count(b"x") == len(data))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..protocol.sightings import SourceLine
-from ..resume.user_code import parse
+from ..resume.user_source import parse
 from .project import Project
 
 _ADDING_METHODS = {

@@ -25,7 +25,7 @@ from ..protocol.sightings import SourceLine
 from ..recording import places
 from ..system.allocators import allocator_statistics
 from ..system.memory import process_memory
-from .project import Project, package_of
+from .project import Project
 
 _SMALLEST = 4096  # An account with fewer bytes than this is not reported.
 _FREE_S = 0.3  # Beyond this time in one step, measuring may take only a share of the step.
@@ -50,7 +50,7 @@ class Ledger:
         self._project = project
         self.statistics = allocator_statistics()
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
-        self._package_of = functools.cache(package_of)
+        self._package_of = functools.cache(project.package_of)
         self._is_users = functools.cache(project.has)
         self._accounts: dict[_Key, _Amounts] = {}
         self._stacks: dict[int, list[_Key]] = {}  # By thread: its lines and their library calls.

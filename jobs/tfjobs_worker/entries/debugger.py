@@ -6,16 +6,14 @@ import linecache
 import os
 import sys
 import traceback
-from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any
 
+from .. import user_code
 from ..protocol.cells import is_from_a_notebook
-from ..resume import user_code
+from ..resume import user_source
 from ..system.shutdown import leave
 from .as_written import as_written
-
-_WORKER = os.path.join(Path(__file__).parents[1], "")
 
 # pdb is imported before the project is on the path, which may have a `code` or a `cmd` of its own.
 # Python's are then forgotten again, so that they do not hide the project's either.
@@ -27,19 +25,16 @@ for _name in _not_yet_loaded:
 
 
 class Debugger(pdb.Pdb):
-    def __init__(self, work_dir: str) -> None:
+    def __init__(self) -> None:
         super().__init__(skip=["tfjobs_worker", "tfjobs_worker.*"])
-        self._project = os.path.join(work_dir, "")
-
-    def is_users(self, frame: FrameType) -> bool:
-        return frame.f_code.co_filename.startswith(self._project)
+        self.is_users = user_code.current().has_frame
 
     def get_stack(
         self, f: FrameType | None, t: TracebackType | None
     ) -> tuple[list[tuple[FrameType, int]], int]:
         whole, current = super().get_stack(f, t)
         first = next((i for i, (frame, _) in enumerate(whole) if self.is_users(frame)), None)
-        stack = [at for at in whole[first:] if not at[0].f_code.co_filename.startswith(_WORKER)]
+        stack = [at for at in whole[first:] if not user_code.is_workers(at[0].f_code.co_filename)]
         if f is None:  # After an exception, the library that raised it is `down` from here.
             ours = [i for i, (frame, _) in enumerate(stack) if self.is_users(frame)]
             return (stack, ours[-1]) if ours else (whole, current)
@@ -51,8 +46,8 @@ class Debugger(pdb.Pdb):
         path, line = frame_lineno[0].f_code.co_filename, frame_lineno[1]
         entry = super().format_stack_entry(frame_lineno, lprefix)
         if line and is_from_a_notebook(path, linecache.getlines(path)):
-            entry = entry.replace(lprefix, f" [{user_code.place(path, line)}]{lprefix}", 1)
-        return entry.removeprefix(self._project)
+            entry = entry.replace(lprefix, f" [{user_source.place(path, line)}]{lprefix}", 1)
+        return entry.replace(path, user_code.current().name_of(path), 1)
 
     def message(self, msg: str, *args: Any, **kwargs: Any) -> None:
         super().message(as_written(str(msg)), *args, **kwargs)
@@ -62,13 +57,13 @@ class Debugger(pdb.Pdb):
         leave(1)
 
 
-def catch_breakpoints(work_dir: str) -> None:
+def catch_breakpoints() -> None:
     """Makes `breakpoint()` open this debugger, unless the job has chosen another."""
     debugger: Debugger | None = None
 
     def stop_here(*_arguments: Any, header: str | None = None, **_options: Any) -> None:
         nonlocal debugger
-        debugger = debugger or Debugger(work_dir)
+        debugger = debugger or Debugger()
         if header:
             debugger.message(header)
         debugger.set_trace(sys._getframe(1))
@@ -78,10 +73,10 @@ def catch_breakpoints(work_dir: str) -> None:
         sys.breakpointhook = stop_here
 
 
-def post_mortem(work_dir: str, error: BaseException) -> None:
+def post_mortem(error: BaseException) -> None:
     """Opens the debugger at the user's line from which the exception came."""
     sys.settrace(None)
-    debugger = Debugger(work_dir)
+    debugger = Debugger()
     if not any(debugger.is_users(frame) for frame, _ in traceback.walk_tb(error.__traceback__)):
         print(
             "tfjobs: no line of the project was running, so pdb has none to show.", file=sys.stderr

@@ -8,15 +8,14 @@ import re
 import sys
 import traceback
 from contextlib import suppress
-from pathlib import Path
 
+from .. import user_code
 from ..protocol import ScriptEnding
 from ..protocol.cells import is_from_a_notebook
 from ..recording.arrivals import UnusedValueError
-from ..resume.user_code import place
+from ..resume.user_source import place
 from .as_written import as_written
 
-_WORKER = str(Path(__file__).parents[1])
 _LONGEST_LINE = 1000
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _ABOUT_A_PATH = re.compile(
@@ -78,19 +77,14 @@ def _frames_of(error: BaseException) -> list[traceback.FrameSummary]:
     ]
 
 
-def own_frames(error: BaseException, work_dir: str) -> list[traceback.FrameSummary]:
-    """Returns the traceback's frames in the project's files, outermost first."""
-    inside = os.path.join(os.path.realpath(work_dir), "")
-    return [
-        frame
-        for frame in _frames_of(error)
-        if frame.line and os.path.realpath(frame.filename).startswith(inside)
-    ]
+def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Returns the traceback's frames in the user's code, outermost first."""
+    return [f for f in _frames_of(error) if f.line and user_code.current().has(f.filename)]
 
 
-def describe(frame: traceback.FrameSummary, work_dir: str) -> str:
+def describe(frame: traceback.FrameSummary) -> str:
     """Returns a frame as one line, which is the same in each trial's copy of the project."""
-    path = os.path.relpath(os.path.realpath(frame.filename), os.path.realpath(work_dir))
+    path = user_code.current().name_of(frame.filename)
     where = _cell_of(frame.filename, frame.lineno or 0) or f"{path}:{frame.lineno}"
     function = "" if frame.name == "<module>" else f" in {frame.name}"
     return f"{where}{function}: {as_written(frame.line or '')[:200]}"
@@ -99,7 +93,7 @@ def describe(frame: traceback.FrameSummary, work_dir: str) -> str:
 def print_traceback(error: BaseException) -> None:
     """As Python would, less the worker's frames."""
     report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in _frames_of(error) if not frame.filename.startswith(_WORKER)]
+    frames = [frame for frame in _frames_of(error) if not user_code.is_workers(frame.filename)]
     if frames or isinstance(error, UnusedValueError | SyntaxError):
         report.stack = traceback.StackSummary.from_list(frames)
     text = _FRAME.sub(lambda m: _cell_of(m[1], int(m[2])) or m[0], "".join(report.format()))

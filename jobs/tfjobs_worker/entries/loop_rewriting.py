@@ -17,6 +17,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from .. import user_code
 from ..resume import loop_hooks
 from ..resume.loop_text import LoopSite, calls_of_next
 from ..resume.stateless import is_trusted_package
@@ -167,7 +168,7 @@ def install(work_dir: str) -> None:
 
     def get_code_with_hooks(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = os.path.abspath(loader.path)
-        if not path.startswith(work_dir + os.sep) or "-packages/" in path:
+        if not user_code.current().has(path):
             return get_code(loader, name)
         try:
             return project.compile(loader.get_data(path), loader.path)

@@ -23,7 +23,7 @@ from types import ModuleType
 from typing import Any
 
 from ..frameworks.imports import after_import
-from ..resume import user_code
+from ..resume import user_source
 from ..resume.session import Session
 
 Expand = Callable[[], str] | None
@@ -48,7 +48,7 @@ def display(*values: Any, **_options: Any) -> None:
 
 def note(text: str) -> None:
     """Tells the user, in the log and in the launch's summary, and names the running line."""
-    text = f"{user_code.current_place()}: {text}"
+    text = f"{user_source.current_place()}: {text}"
     print(text, file=sys.stderr)
     if Session.current is not None:
         Session.current.recorder.note(text)
@@ -65,7 +65,7 @@ def _name_cells_in_warnings(script: str) -> None:
 
     def format_warning(message: Any, category: Any, path: str, line: int, *rest: Any) -> str:
         text = original(message, category, path, line, *rest)
-        return text.replace(f"{script}:{line}", user_code.place(script, line), 1)
+        return text.replace(f"{script}:{line}", user_source.place(script, line), 1)
 
     vars(warnings)["formatwarning"] = format_warning
 

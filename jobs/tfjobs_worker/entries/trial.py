@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .. import user_code
 from ..diagnosis import probe
 from ..diagnosis.witness import Witness
 from ..frameworks import capture, setup
@@ -83,7 +84,7 @@ def _run(
     if request.forked:
         setup.note_settings_made_too_late(environment, recorder)
     recorder.fact(startup_s=sum(import_seconds))
-    finish_user_code(Path(request.work_dir))
+    finish_user_code()
     session.require_replay_complete()
     recorder.end(events.End(ScriptEnding.FINISHED))
     return 0
@@ -112,13 +113,12 @@ def _report(session: Session, witness: Witness, error: BaseException, examine: E
     secrets = secrets_in_environment(session.request.secret_names)
     line = hide(failures.last_line(error), secrets)
     paths = [hide(path, secrets) for path in failures.missing_paths(error)]
-    work_dir = session.request.work_dir
-    frames = failures.own_frames(error, work_dir)
-    shown = [hide(failures.describe(frame, work_dir), secrets) for frame in frames[-_MOST_FRAMES:]]
+    frames = failures.own_frames(error)
+    shown = [hide(failures.describe(frame), secrets) for frame in frames[-_MOST_FRAMES:]]
     inevitable = is_inevitable(error, frames, session.request.values)
     session.recorder.end(events.End(ending, line, paths, shown, inevitable))
     examine(error)
-    finish_user_code(Path(session.request.work_dir), wait_for_threads=False)
+    finish_user_code(wait_for_threads=False)
     return failures.exit_code(error) or 1
 
 
@@ -135,6 +135,7 @@ def set_up(
 def _install(
     files: AttemptFiles, request: Request, recorder: Recorder
 ) -> tuple[Session, Values, Arrivals]:
+    user_code.install(request)
     values, arrivals = Values(request), Arrivals(request, recorder)
     session = Session.current = setup.start_session(request, recorder)
     setup.prepare_tensorflow(request, recorder)

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from .. import user_code
 from ..resume.errors import NotUnderstood
 from ..resume.handler import Handler, constant
-from ..resume.user_code import is_users
 
 _PASSES = "_tfjobs_passes"
 _SOURCE = "_tfjobs_dataset"
@@ -59,7 +59,7 @@ def _wind_on(stage: Any, passes: int) -> None:
 
 def _user_code_in(thing: Any, depth: int = 6) -> Iterator[Any]:
     """Yields the map functions and generators that tf.data has wrapped in closures of its own."""
-    if isinstance(thing, types.FunctionType) and not is_users(thing):
+    if isinstance(thing, types.FunctionType) and not user_code.current().defines(thing):
         for cell in thing.__closure__ or () if depth else ():
             with suppress(ValueError):
                 yield from _user_code_in(cell.cell_contents, depth - 1)

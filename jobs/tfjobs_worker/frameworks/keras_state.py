@@ -17,7 +17,7 @@ from ..resume.catalogue import find_class
 from ..resume.errors import NotUnderstood
 from ..resume.handler import Fields, Handler, LibraryType, constant
 from ..resume.spelling import array_summary
-from ..resume.user_code import is_followed
+from ..resume.user_source import is_followed
 from ..system.shutdown import paths_open_for_writing
 from . import datasets
 

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from .. import user_code
 from ..protocol import events
-from ..recording import call_sites, places
+from ..recording import call_sites
 from ..recording.recorder import Recorder, scalars
 from .imports import after_import
 
@@ -42,7 +43,7 @@ def _recorded(function: Callable[..., Any], recorder: Recorder) -> Callable[...,
     @functools.wraps(function)
     def recorded(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        if places.is_users(caller := sys._getframe(1)):
+        if user_code.current().has_frame(caller := sys._getframe(1)):
             where = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
             with suppress(Exception):  # The script has its result, whatever it is.
                 _record(recorder, where, function, args, kwargs, result)

@@ -24,7 +24,7 @@ from ..resume.errors import CannotCheckpoint
 from ..resume.graph import Graph
 from ..resume.handler import Fields, Handler, constant
 from ..resume.session import Session
-from ..resume.user_code import assignments, code_objects, is_followed, is_users_attribute, place
+from ..resume.user_source import assignments, code_objects, is_followed, is_users_attribute, place
 from . import datasets
 from .keras_state import (
     ALL_VARIABLES,

@@ -12,10 +12,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 
+from .. import user_code
 from . import places
 
 # These call the user's code once, to start it.
-_LAUNCHERS = re.compile(r"-packages/(absl|click|typer|fire|hydra|gin|sacred|IPython)/")
+_LAUNCHERS = ("absl", "click", "typer", "fire", "hydra", "gin", "sacred", "IPython")
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLITS = {
     **dict.fromkeys(("train", "training", "tr", "trn"), "train"),
@@ -33,14 +34,13 @@ def identity() -> str:
 def repeaters(ignoring: Sequence[str] = ()) -> list[str]:
     """Returns an id for each loop and each library that may be running this call repeatedly."""
     found, outer = [], list[object](places.inherited)
+    code = user_code.current()
     for frame in reversed(list(places.stack())):
         path = frame.f_code.co_filename
-        if places.is_users(frame):
+        if code.has_frame(frame):
             found += [_digest([outer, line]) for line in _loop_lines(path, frame.f_lineno)]
             outer.append((path.rpartition("/")[2], frame.f_lineno))
-        elif any(f"-packages/{package}/" in path for package in ignoring):
-            continue
-        elif "-packages/" in path and not (places.is_workers(frame) or _LAUNCHERS.search(path)):
+        elif code.package_of(path) not in ("", *ignoring, *_LAUNCHERS):
             found.append(_digest([outer, "library"]))
     return list(dict.fromkeys(found))
 

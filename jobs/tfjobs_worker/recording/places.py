@@ -10,14 +10,12 @@ import os
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from .. import user_code
 from ..protocol import storable
 
-_WORKER, _STANDARD_LIBRARY = f"{Path(__file__).parents[1]}/", f"{Path(ast.__file__).parent}/"
-_NOT_THE_USERS = (_WORKER, _STANDARD_LIBRARY, "<frozen ", "<string>")
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _COMPREHENSION_FRAMES = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _LONGEST_TEXT = 200
@@ -63,17 +61,8 @@ def stack() -> Iterator[FrameType]:
         yield frame
 
 
-def is_workers(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_WORKER)
-
-
-def is_users(frame: FrameType) -> bool:
-    path = frame.f_code.co_filename
-    return not path.startswith(_NOT_THE_USERS) and "-packages/" not in path
-
-
 def users_frames() -> list[FrameType]:
-    return list(filter(is_users, stack()))
+    return list(filter(user_code.current().has_frame, stack()))
 
 
 def _loop_names(frame: FrameType) -> list[str]:

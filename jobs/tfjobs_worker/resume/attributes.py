@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .handler import Fields, Handler
-from .user_code import is_users_attribute
+from .user_source import is_users_attribute
 from .write_only import DROPPED
 
 _POINTER_BYTES = struct.calcsize("P")

@@ -21,7 +21,7 @@ from .errors import NotUnderstood
 from .handler import Handler, LibraryType, constant
 from .reduced import reduced_handler
 from .stateless import STATELESS_TYPES
-from .user_code import is_followed
+from .user_source import is_followed
 
 _CODE = (types.FunctionType, type, types.ModuleType)
 

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from .. import user_code
 from .errors import CannotCheckpoint
 from .handler import Fields, Handler, constant
 from .stateless import is_trusted_package
-from .user_code import assignments, code_objects, is_followed, is_users
+from .user_source import assignments, code_objects, is_followed
 from .write_only import DROPPED
 
 DottedName = tuple[str, ...]
@@ -58,7 +59,7 @@ def module_members(names: Iterable[DottedName], scope: Mapping[str, Any]) -> Fie
     for first, *attributes in names:
         value = scope.get(first)
         for name in attributes:
-            if not isinstance(value, types.ModuleType | type) or is_users(value):
+            if not isinstance(value, types.ModuleType | type) or user_code.current().defines(value):
                 break
             is_trusted, value = is_trusted_package(_package_of(value)), vars(value).get(name)
             is_data = not callable(value) and not hasattr(type(value), "__get__")
@@ -92,7 +93,7 @@ def _definition(function: Any) -> Any:
         (function.__qualname__, function.__defaults__, function.__kwdefaults__, vars(function)),
         closure_of(function),
         module_members(names, function.__globals__),
-        tuple(module for module in imported if module and is_users(module)),
+        tuple(module for module in imported if module and user_code.current().defines(module)),
     )
 
 
@@ -174,4 +175,4 @@ def code_handlers(code: Any) -> tuple[Handler, ...]:
         return _FUNCTION if is_followed(code) else _LIBRARY_FUNCTION
     if isinstance(code, type):
         return _CLASS if is_followed(code) else _LIBRARY_CLASS
-    return (_NAMESPACE,) if is_users(code) else _LIBRARY_MODULE
+    return (_NAMESPACE,) if user_code.current().defines(code) else _LIBRARY_MODULE

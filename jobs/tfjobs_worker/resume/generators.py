@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from . import user_code
+from . import user_source
 from .liveness import Names, live_after_yields
 
 _BARS = ("tqdm", "rich", "progressbar")  # What their generators hold is only about drawing.
@@ -65,7 +65,7 @@ def parts_of(iterator: Any) -> list[Any]:
 
 @functools.cache
 def _live_by_line(code: types.CodeType) -> dict[int, Names]:
-    for node in ast.walk(user_code.parse(code.co_filename)):
+    for node in ast.walk(user_source.parse(code.co_filename)):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
             if first == code.co_firstlineno:

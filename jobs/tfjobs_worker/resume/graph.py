@@ -14,7 +14,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import user_code
+from .. import user_code
+from . import user_source
 from .code_state import cell_contents
 from .errors import CannotCheckpoint, NotUnderstood
 from .handler import Handler
@@ -40,7 +41,9 @@ def _holds_variables(thing: Any) -> bool:
 
 def write_only_objects(owner: Any, state: Any) -> Iterator[Any]:
     """Yields the lists and dicts in a state that are only ever filled. A root has no owner."""
-    if owner is None or user_code.is_users(owner if _holds_variables(owner) else type(owner)):
+    if owner is None or user_code.current().defines(
+        owner if _holds_variables(owner) else type(owner)
+    ):
         for name, value in named_objects(state):
             held = cell_contents(value) if type(value) is types.CellType else (value,)
             yield from (thing for thing in held if is_write_only(name, thing))
@@ -122,7 +125,7 @@ class Graph:
 
     def where(self, number: int | None, name: str | None = None) -> str:
         """Returns words such as " in `stats.seen` (train.py:4)", made of the user's own names."""
-        assigned = user_code.assignments()
+        assigned = user_source.assignments()
         path = [name] if name and name in assigned else []
         while number is not None and not (path and _holds_variables(self.objects[number])):
             node = self._nodes[number]
@@ -130,13 +133,13 @@ class Graph:
             number = node.holder
         if path:
             return f" in `{'.'.join(path)}` ({assigned[path[0]]})"
-        call = user_code.current_place()
+        call = user_source.current_place()
         return f" (reached from {call})" if call else ""
 
     def describe(self, number: int) -> str:
         thing = self.objects[number]
         if isinstance(thing, types.FunctionType):
-            line = user_code.place(thing.__code__.co_filename, thing.__code__.co_firstlineno)
+            line = user_source.place(thing.__code__.co_filename, thing.__code__.co_firstlineno)
             return f"the globals of {thing.__qualname__} ({line})"
         return f"the {type(thing).__name__}{self.where(number)}"
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import user_code
+from . import user_source
 from .liveness import LoopVariables, variables_of
 
 _EPOCHS = re.compile("epoch|episode", re.IGNORECASE)
@@ -77,7 +77,7 @@ def loop_text(site: LoopSite) -> LoopText:
     if isinstance(loop, ast.For) and ast.unparse(head) in ("_", "i", "e"):
         head = loop.iter
     return LoopText(
-        user_code.place(site.path, site.line),
+        user_source.place(site.path, site.line),
         variables_of(loop, scope),
         is_over_epochs=bool(_EPOCHS.search(_PER_EPOCH.sub("", ast.unparse(head)))),
         only_drawn_from=_only_drawn_from(loop),

@@ -8,13 +8,15 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from .user_code import is_users
+from .. import user_code
 
 
 def captures() -> tuple[Any, ...]:
     """Returns what the script has put in the place of its standard streams."""
     streams = sys.stdout, sys.stderr
-    return tuple(s for s in streams if isinstance(s, io.StringIO) or is_users(type(s)))
+    return tuple(
+        s for s in streams if isinstance(s, io.StringIO) or user_code.current().defines(type(s))
+    )
 
 
 def _loggers() -> list[logging.Logger]:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from . import user_code
+from . import user_source
 from .session import Session
 
 
@@ -30,7 +30,7 @@ class Rounds:
         session = Session.current
         if session and session.is_between_pieces():
             session.give_up(
-                f"{user_code.current_place()} does not take its rounds in a `for` statement of "
+                f"{user_source.current_place()} does not take its rounds in a `for` statement of "
                 "a script or a plain function"
             )
         return next(self._indices)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import clocks, user_code
+from . import clocks, user_source
 from .errors import BeingEnded, CannotCheckpoint, ReplayMismatch, reason_to_decline
 from .files import FileChanges, SavedFiles
 from .growth import Growth, Upkeep
@@ -79,7 +79,7 @@ class Segment:
         self._fingerprint = {"other code or software": setting, **self.graph.fingerprint}
         self._files = FileChanges(request.work_dir, request.outputs, extent.files_elsewhere)
         self._environment, self._bindings = dict(os.environ), global_bindings()
-        self._modules = user_code.source_files()
+        self._modules = user_source.source_files()
         self._journal_start = session.recorder.journal.size()
         self._saved_at, self._save_cost_s = time.monotonic(), 0.0
         self.saved_step = self._store.latest(number)
@@ -114,7 +114,7 @@ class Segment:
             if self._fingerprint[difference] != digest:
                 where = self._first_difference(self.graph.marks, self._header.marks)
                 where = f" (see {where})" if where else ""
-                call = user_code.current_place() or f"call {self.number}"
+                call = user_source.current_place() or f"call {self.number}"
                 self.session.mismatch(f"it arrived at {call} with {difference}{where}")
         self.saved = self._header.progress
         self.session.recorder.awaits_replay = True  # Callbacks begin again before the restore.
@@ -177,10 +177,10 @@ class Segment:
             self.session.lose_exactness("a restored set lists its members in another order")
 
     def _note_timing(self) -> None:
-        modules = [(path, user_code.parse(path)) for path in user_code.source_files()]
+        modules = [(path, user_source.parse(path)) for path in user_source.source_files()]
         if timing := clocks.find_timing(modules):
             why = (
-                f"{user_code.place(timing.path, timing.line)} measures a time that may not cover "
+                f"{user_source.place(timing.path, timing.line)} measures a time that may not cover "
                 "the whole training; duration_s does"
             )
             if timing.is_only_shown:
@@ -272,7 +272,7 @@ class Segment:
         """The state of a module that a replay has not imported could not be put back."""
         if self._framework.version() != self._version:
             raise CannotCheckpoint("it imports TensorFlow within its loop; import it before")
-        new = [path for path in user_code.source_files() if path not in self._modules]
+        new = [path for path in user_source.source_files() if path not in self._modules]
         if new and self._extent.is_a_loop:
             name = os.path.basename(new[0])
             raise CannotCheckpoint(f"it imports {name} within its loop; import it before")

@@ -9,7 +9,8 @@ import sys
 import weakref
 from typing import Any
 
-from . import user_code
+from .. import user_code
+from . import user_source
 
 
 class Written(dict[str, str]):
@@ -40,8 +41,8 @@ def _note(event: str, arguments: tuple[Any, ...]) -> None:
         return
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if user_code.is_users(frame) and not isinstance(arguments[0], int):
-            place = user_code.place(frame.f_code.co_filename, frame.f_lineno)
+        if user_code.current().defines(frame) and not isinstance(arguments[0], int):
+            place = user_source.place(frame.f_code.co_filename, frame.f_lineno)
             for written in list(_watching.values()):
                 written[os.path.abspath(os.fsdecode(arguments[0]))] = place
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _WRITE_FOR_THEIR_CALLER:

@@ -18,10 +18,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import user_code
 from .attributes import native_base
 from .clocks import is_a_clock_reading
 from .generators import remaining_state
-from .user_code import is_users, is_users_attribute, user_modules
+from .user_source import is_users_attribute, user_modules
 from .write_only import DROPPED
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -109,7 +110,7 @@ class Digester:
             return list(remaining_state(thing))
         if cls is types.CellType:
             return [] if thing == types.CellType() else [thing.cell_contents]
-        if issubclass(cls, type | types.ModuleType) and is_users(thing):
+        if issubclass(cls, type | types.ModuleType) and user_code.current().defines(thing):
             return sorted(pair for pair in vars(thing).items() if not pair[0].startswith("__"))
         if issubclass(cls, type | types.ModuleType | types.FunctionType | np.dtype):
             return [getattr(thing, "__name__", None) or str(thing)]

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from .handler import Handler
 from .session import Session
-from .user_code import parse, source_files
+from .user_source import parse, source_files
 
 _FILLING = ("append", "extend", "insert", "update", "clear")
 _SMALL_TEXT = 1000

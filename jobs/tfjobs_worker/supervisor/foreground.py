@@ -63,14 +63,14 @@ def _be_the_trial(files: AttemptFiles, request: Request, options: Foreground) ->
 
     def after_traceback(error: BaseException) -> None:
         if options.post_mortem:
-            debugger.post_mortem(request.work_dir, error)
+            debugger.post_mortem(error)
 
     processes.die_with_parent()
     processes.volunteer_for_oom_kill()
     gauges = Gauges()
     gauges[Gauges.STARTED_AT] = time.monotonic()
     after_import("tensorflow", compare_versions)
-    debugger.catch_breakpoints(request.work_dir)
+    debugger.catch_breakpoints()
     run_trial(files, request, gauges, Witness(files, request, gauges), after_traceback)
 
 

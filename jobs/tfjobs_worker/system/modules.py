@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
+from ..user_code import UserCode
+
 _last_preloaded: str | None = None
 # A script that takes one of these names, as it takes `__main__`, also takes its place in the order.
 _preloaded_top_level: list[str] = []
@@ -33,10 +35,10 @@ def _file_of(name: str) -> Any:
     return getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
 
 
-def modules_under(folder: str) -> list[Any]:
-    """Returns those whose files are in that folder, in the order of their import."""
+def modules_of(code: UserCode) -> list[Any]:
+    """Returns the user's modules, in the order of their import."""
     names = list(dict.fromkeys([*_preloaded_top_level, *_names_since_preloading()]))
     files = ((name, _file_of(name)) for name in names if "." not in name)
-    installed = {name for name, file in files if file and not str(file).startswith(folder)}
+    installed = {name for name, file in files if file and not code.has(file)}
     others = (name for name in names if name.partition(".")[0] not in installed)
-    return [sys.modules[name] for name in others if str(_file_of(name)).startswith(folder)]
+    return [sys.modules[name] for name in others if code.has(_file_of(name))]

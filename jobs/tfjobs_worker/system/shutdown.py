@@ -16,32 +16,32 @@ import threading
 import types
 import weakref
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
 
-from .modules import modules_under
+from .. import user_code
+from .modules import modules_of
 
 _OURS = ("/journal.jsonl", "/memory.jsonl")
 _CODE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
 _frozen_files: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def finish_user_code(work_dir: Path, *, wait_for_threads: bool = True) -> None:
+def finish_user_code(*, wait_for_threads: bool = True) -> None:
     if wait_for_threads:
         threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     threading.excepthook = lambda _: None  # Daemon threads are about to lose their globals.
-    _release_user_globals(str(work_dir))
+    _release_user_globals()
     gc.collect()
     for file in open_files():
         with suppress(ValueError):  # It was closed along with a file that wraps it.
             file.close()
 
 
-def _release_user_globals(work_dir: str) -> None:
-    for module in reversed(modules_under(work_dir)):
+def _release_user_globals() -> None:
+    for module in reversed(modules_of(user_code.current())):
         names = module.__dict__
         for name in reversed(list(names)):
             # Code stays, since a finalizer may need it.

@@ -85,11 +85,19 @@ def _editable_installs(root: Path, other_python: str | None) -> Iterator[tuple[s
             with suppress(OSError, ValueError):
                 for line in map(str.rstrip, file.read_text("utf-8").splitlines()):
                     is_a_path = line and not line.startswith(("#", "import ", "import\t"))
-                    if is_a_path and "-packages" not in str(folder / line):
+                    if is_a_path and not _holds_installed_packages(folder / line):
                         yield "", folder / line
         for file in sorted(folder.glob("__editable___*_finder.py")):
             with suppress(OSError, ValueError, SyntaxError):
                 yield from _mapping_in(ast.parse(file.read_bytes()).body)
+
+
+def _holds_installed_packages(folder: Path) -> bool:
+    """A .pth file may also name another environment's packages, or an egg among its own."""
+    if folder.suffix == ".egg":
+        return True
+    # Only an installer writes RECORD. Building a project leaves metadata without it.
+    return any(folder.glob("*.dist-info/RECORD"))
 
 
 def _site_folders(root: Path, other_python: str | None) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Which code is the user's, and what its text says."""
+"""What the text of the user's code says, and which other code holds state as it does."""
 
 from __future__ import annotations
 
@@ -6,43 +6,24 @@ import ast
 import functools
 import inspect
 import linecache
-import os
 import sys
 import types
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .. import user_code
 from ..protocol.cells import place_of
-from ..system.modules import modules_under
-from .session import Session
+from ..system.modules import modules_of
 from .stateless import is_trusted_package
-
-
-@functools.cache
-def _project_folder() -> str:
-    return os.path.join(Session.current.request.work_dir if Session.current else os.getcwd(), "")
-
-
-def _globals_of(code: Any) -> Mapping[str, Any]:
-    if isinstance(code, types.FunctionType):
-        return code.__globals__
-    if isinstance(code, types.FrameType):
-        return code.f_globals
-    module = code if isinstance(code, types.ModuleType) else sys.modules.get(code.__module__)
-    return getattr(module, "__dict__", {})
-
-
-def is_users(code: Any) -> bool:
-    """Tells whether a module, class, function or frame belongs to the project."""
-    return str(_globals_of(code).get("__file__")).startswith(_project_folder())
 
 
 def is_followed(code: Any) -> bool:
     """Tells whether the globals that this code uses are state, as those of unknown packages are."""
-    names = _globals_of(code)
+    names = user_code.globals_of(code)
     is_source = str(names.get("__file__")).endswith(".py")
-    return is_users(code) or (is_source and not is_trusted_package(str(names.get("__name__"))))
+    is_unknown = is_source and not is_trusted_package(str(names.get("__name__")))
+    return is_unknown or user_code.current().defines(code)
 
 
 def user_modules() -> tuple[types.ModuleType, ...]:
@@ -51,7 +32,7 @@ def user_modules() -> tuple[types.ModuleType, ...]:
 
 @functools.lru_cache(maxsize=1)
 def _user_modules(_modules_loaded: int) -> tuple[types.ModuleType, ...]:
-    modules = modules_under(_project_folder())
+    modules = modules_of(user_code.current())
     return tuple(dict.fromkeys(m for m in modules if type(m) is types.ModuleType))
 
 
@@ -74,14 +55,14 @@ def _source_files(modules: tuple[types.ModuleType, ...]) -> tuple[str, ...]:
 
 
 def place(path: str, line: int) -> str:
-    return place_of(path.removeprefix(_project_folder()), linecache.getlines(path), line)
+    return place_of(user_code.current().name_of(path), linecache.getlines(path), line)
 
 
 def user_frames() -> Iterator[types.FrameType]:
     """Yields the project's frames on the stack, innermost first."""
     frame = inspect.currentframe()
     while frame is not None:
-        if is_users(frame):
+        if user_code.current().has_frame(frame):
             yield frame
         frame = frame.f_back
 
