@@ -9,9 +9,15 @@ from pathlib import Path
 
 from .bytecode import use_bundle
 from .protocol import BUNDLED, AttemptFiles
+from .protocol.variables import UNSET
 
 if __name__ == "__main__":
     command, folder = sys.argv[1:]
+    if unwanted := [name for name in os.environ.pop(UNSET, "").split() if name in os.environ]:
+        for name in unwanted:
+            del os.environ[name]
+        # Python and the dynamic linker have read some variables already.
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     if os.environ.pop(BUNDLED, None):
         use_bundle()
     if command == "serve":

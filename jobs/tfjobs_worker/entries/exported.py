@@ -30,7 +30,7 @@ _READ_AT_START = ("PYTHON", "LD_")
 
 
 def become_the_trial(
-    stored: Path, values: dict[str, Any], seed: int, env: dict[str, str], *, run: bool
+    stored: Path, values: dict[str, Any], seed: int, env: dict[str, str | None], *, run: bool
 ) -> None:
     """Applies the trial's settings to this process. With `run`, it also runs the job's entry."""
     top = stored.parents[1]
@@ -65,15 +65,19 @@ def become_the_trial(
             notebook.prepare(script, main)
 
 
-def _set_variables(env: dict[str, str], *, may_restart: bool) -> None:
+def _set_variables(env: dict[str, str | None], *, may_restart: bool) -> None:
     """Sets them, and starts Python again if it had to know some from its start."""
     late = [n for n in env if n.startswith(_READ_AT_START) and os.environ.get(n) != env[n]]
-    os.environ.update(env)
+    for name, value in env.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
     is_under_a_tool = sys.gettrace() or sys.getprofile() or {"pydevd", "bdb"} & sys.modules.keys()
     if late and may_restart and not is_under_a_tool:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     if late:
-        wanted = " ".join(f"{name}={env[name]}" for name in late)
+        wanted = " ".join(f"no {n}" if env[n] is None else f"{n}={env[n]}" for n in late)
         print(f"tfjobs: to match the trial, start Python with {wanted}", file=sys.stderr)
 
 

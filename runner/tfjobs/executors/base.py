@@ -12,6 +12,7 @@ from tfjobs_worker.protocol import AttemptFiles, MemorySample, Request
 
 from ..core.files import last_lines
 from ..manifest import Job, Manifest
+from ..manifest.model import Network
 from ..manifest.text import Place
 from ..planning.capacity import Capabilities, Capacity
 from ..planning.ids import AttemptId
@@ -43,7 +44,7 @@ class AttemptSpec:
     request: Request  # Its `work_dir` and `checkpoint_dir` are relative: see `request_under`.
     runtime: Runtime
     env: Mapping[str, str]
-    network: bool
+    network: Network
     snapshot: Path
     rewritten: Mapping[str, bytes]
     links: Mapping[str, Path]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles
 
+from ..manifest.model import Network
 from .base import Runtime, Termination
 
 
@@ -25,7 +26,7 @@ class Task:
     cpus: float
     memory: int
     gpu_ids: tuple[str, ...]
-    network: bool
+    network: Network
     gpus: float = 0
     timeout_s: float | None = None
     forked: bool = False

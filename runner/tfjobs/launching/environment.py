@@ -3,10 +3,22 @@
 import math
 import os
 
+from tfjobs_worker.protocol.variables import UNSET
+
 from ..manifest import Job
 
 
 def trial_environment(job: Job, cpus: float) -> dict[str, str]:
+    """Returns the variables with which the worker starts. They include secrets."""
+    stated = stated_variables(job, cpus)
+    env = {name: value for name, value in stated.items() if value is not None}
+    if unset := stated.keys() - env.keys():
+        env[UNSET] = " ".join(sorted(unset))
+    return env | {name: os.environ[name] for name in job.pass_env}
+
+
+def stated_variables(job: Job, cpus: float) -> dict[str, str | None]:
+    """Returns the job's `env`, over what tfjobs sets for every trial. None means unset."""
     threads = math.ceil(cpus)
     pools = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     return {
@@ -19,5 +31,4 @@ def trial_environment(job: Job, cpus: float) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
         **job.env,
-        **{name: os.environ[name] for name in job.pass_env},
     }

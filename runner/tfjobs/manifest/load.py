@@ -276,6 +276,9 @@ def _contradictions(job: Job, root: Path) -> list[tuple[Place, str]]:
             found.append((("params",), f"{first!r} and {name!r} are the same name; keep one"))
     for name in job.env.keys() & set(job.pass_env):
         found.append((("env", name), "is also in `pass_env`; keep one"))
+    if job.env.get("CUDA_VISIBLE_DEVICES", "") is None:
+        problem = "cannot be null, since it holds a trial to its `resources.gpus`; remove it"
+        found.append((("env", "CUDA_VISIBLE_DEVICES"), problem))
     for problem in overlaps(root, job.placed_data, job.data + job.outputs):
         found.append((("data",), problem))
     memory, ceiling = job.resources.memory, job.resources.max_memory

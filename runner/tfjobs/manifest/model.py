@@ -41,6 +41,7 @@ Remedy = Literal[
     "validation_callback",
     "recycle",
 ]
+Network = bool | Literal["host"]
 ALLOCATORS = ("glibc", "tcmalloc", "jemalloc")
 PREDICT_REMEDIES = ("predict_tensors", "predict_on_batch", "predict_clone")
 _SMALLEST_MEMORY = 64 * MIB
@@ -91,6 +92,12 @@ def _recycle_word(given: object) -> object:
         return None
     if not isinstance(given, dict):
         raise ValueError('use "auto", "off", {"every_epochs": N} or {"above": "3GiB"}')
+    return given
+
+
+def _network(given: object) -> object:
+    if not isinstance(given, bool) and given != "host":
+        raise ValueError('use true, false, or "host" to reach servers on this machine\'s loopback')
     return given
 
 
@@ -210,10 +217,12 @@ class JobKeys(Strict):
     """Host folders that trials may write to."""
     needs: list[NeedEntry] = []
     """Jobs to wait for. Their files are at inputs/<job>/, read-only."""
-    env: dict[VariableName, VariableText] = {}
+    env: dict[VariableName, VariableText | None] = {}
+    """Variables to set. One that is null is unset on purpose."""
     pass_env: list[VariableName] = []
     """Variables to pass through from the host. Their values are never stored."""
-    network: bool = True
+    network: Annotated[Network, BeforeValidator(_network)] = True
+    """With false a container has no network. With "host" it reaches the host's loopback."""
     resources: Resources = Resources()
     timeout: Duration | None = None
     retries: Annotated[int, Field(ge=0), WHOLE] = 0

@@ -15,6 +15,7 @@ from pathlib import Path
 from tfjobs_worker.protocol import replacing
 
 from ..core.digest import digest
+from ..manifest.model import Network
 from ..source.project import long_digest
 from .folder import ResultsFolder
 from .serialization import load, save, to_plain
@@ -39,7 +40,7 @@ class JobAccess:
     """What a job's trials could reach, as its keys of these names said."""
 
     outputs: list[str]
-    network: bool
+    network: Network
 
 
 @dataclass(frozen=True)

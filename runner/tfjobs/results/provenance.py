@@ -19,7 +19,7 @@ class Provenance:
     """
 
     run: str = ""
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str | None] = field(default_factory=dict)
     remedies: list[str] = field(default_factory=list)
     software: dict[str, Any] = field(default_factory=dict)
     """The software keys that the job sets. They are only ever compared as a whole."""

@@ -352,7 +352,7 @@ def _suggest(name: str, known: Iterable[str]) -> str:
 
 
 def _setting_too_late_for_fork(program: Program, job: Job) -> str | None:
-    unset = [name for name in _READ_AT_IMPORT if name not in job.env]
+    unset = [name for name in _READ_AT_IMPORT if job.env.get(name) is None]
     for module, node in program.nodes():
         if isinstance(node, ast.Constant) and node.value in unset:
             return (

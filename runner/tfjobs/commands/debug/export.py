@@ -5,6 +5,7 @@ import importlib.util
 import os
 import shlex
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tfjobs_worker.protocol import plain_name, write_record
 
 from ...core.errors import UsageError
 from ...executors.worker_copy import copy_worker
-from ...launching.environment import trial_environment
+from ...launching.environment import stated_variables
 from ...manifest.paths import on_host
 from ...results.folder import ResultsFolder
 from ...results.rows import Row
@@ -111,7 +112,7 @@ def _add_starter(original: Original, top: Path) -> str:
     given |= {name for name in request.values if plain_name(name) == SEED} - {
         *original.routes.constants
     }
-    env = trial_environment(job.model_copy(update={"pass_env": []}), request.cpus)
+    env = stated_variables(job, request.cpus)
     env |= {} if request.gpus else {"CUDA_VISIBLE_DEVICES": ""}
     is_a_script = job.target.endswith(".py") and not job.function
     starter = Path(job.target if is_a_script else "").parent / f"{_STARTER}.py"
@@ -130,7 +131,7 @@ def _add_starter(original: Original, top: Path) -> str:
     return job.target
 
 
-def _as_lines(content: dict[str, object] | dict[str, str]) -> str:
+def _as_lines(content: Mapping[str, object]) -> str:
     lines = (f"    {name!a}: {rewrite.as_python(value)},\n" for name, value in content.items())
     return f"{{\n{''.join(lines)}}}"
 

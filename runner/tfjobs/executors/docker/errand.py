@@ -6,6 +6,7 @@ from pathlib import Path
 from tfjobs_worker.protocol import AttemptFiles
 
 from ...core.errors import MachineError
+from ...manifest.model import Network
 from ..base import Runtime
 from ..runner import Task
 from .engine import Engine
@@ -15,7 +16,12 @@ _PATIENCE_S = 120
 
 
 def run_errand(
-    engine: Engine, image: str, folder: Path, arguments: Sequence[str], memory: int
+    engine: Engine,
+    image: str,
+    folder: Path,
+    arguments: Sequence[str],
+    memory: int,
+    network: Network = True,
 ) -> bytes:
     """Runs it in a folder that it may write to, and returns its output. Raises MachineError."""
     task = Task(
@@ -29,7 +35,7 @@ def run_errand(
         cpus=1,
         memory=memory,
         gpu_ids=(),
-        network=True,
+        network=network,
     )
     request = container_request(task, folder, engine.info)
     request["Entrypoint"] = ["python3", *arguments]

@@ -24,6 +24,7 @@ from ..runner import Runner, Task
 from .engine import Engine, toolkit_advice
 from .errand import run_errand
 from .examining import examine_engine
+from .loopback import require_host_loopback
 from .runner import ContainerRunner
 from .settings import client_variables, engine_variables
 from .terminal import has_image, run_attached
@@ -39,6 +40,7 @@ class DockerExecutor(ForegroundExecutor):
     def __init__(self, results: ResultsFolder, manifest: Manifest | None = None) -> None:
         super().__init__(results, manifest)
         self._compiled_for: set[str] = set()  # These are images.
+        self._reaches_loopback = False
 
     @cached_property
     def _engine(self) -> Engine:
@@ -92,6 +94,9 @@ class DockerExecutor(ForegroundExecutor):
     def _runtime_in(self, image: str, job: Job) -> Runtime:
         preload = self._engine.variables_of(image).get("LD_PRELOAD", "")
         make_caches()
+        if job.network == "host" and not self._reaches_loopback:
+            require_host_loopback(self._engine, image, self._worker_root)
+            self._reaches_loopback = True
         return Runtime("python3", image, variables_for_image(job, preload))
 
     def examine(self, *, is_default: bool) -> Iterator[Finding]:

@@ -14,12 +14,13 @@ from .settings import proxies_for_containers
 
 TRIAL_LABEL = "tfjobs.trial"
 RESULTS_LABEL = "tfjobs.results"
+_NETWORK_MODES = {True: "default", False: "none", "host": "host"}
 
 
 def container_request(task: Task, results: Path, engine: EngineInfo) -> dict[str, Any]:
     """Returns the body of the engine's `POST /containers/create`."""
     variables = {
-        **(proxies_for_containers() if task.network else {}),
+        **(proxies_for_containers(shares_loopback=task.network == "host") if task.network else {}),
         **environment_of(task),
         # Under WSL2 a container sees every card, whichever it was given.
         "CUDA_VISIBLE_DEVICES": ",".join(task.gpu_ids),
@@ -39,7 +40,7 @@ def container_request(task: Task, results: Path, engine: EngineInfo) -> dict[str
             **_limits(task, engine),
             **_privileges(engine),
             **_gpus(task, engine),
-            "NetworkMode": "default" if task.network else "none",
+            "NetworkMode": _NETWORK_MODES[task.network],
             "LogConfig": {"Type": "json-file", "Config": {"max-size": "1m"}},
         },
     }

@@ -55,7 +55,7 @@ def client_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in _CLIENT_VARIABLES if name in os.environ}
 
 
-def proxies_for_containers() -> dict[str, str]:
+def proxies_for_containers(*, shares_loopback: bool = False) -> dict[str, str]:
     """Returns the proxies that the client's settings give containers, or else the launcher's."""
     with suppress(OSError, ValueError, LookupError, AttributeError, TypeError):
         proxies = json.loads(_client_config().read_bytes())["proxies"]
@@ -66,4 +66,4 @@ def proxies_for_containers() -> dict[str, str]:
             for name in (f"{scheme}_proxy", f"{scheme.upper()}_PROXY")
             if f"{scheme}Proxy" in chosen
         }
-    return beyond_loopback(own_proxies())
+    return own_proxies() if shares_loopback else beyond_loopback(own_proxies())

@@ -26,6 +26,9 @@ def in_the_manifest(job: Job, manifest: Manifest, claims: Claims) -> list[Refusa
         found.append((("isolation",), 'on Kubernetes each attempt is a pod; use "container"'))
     if not job.network:
         found.append((("network",), "a pod needs its network to reach the store; remove this key"))
+    if job.network == "host":
+        problem = "a pod cannot reach this machine's loopback; use the server's name instead"
+        found.append((("network",), f"{problem}, and remove this key"))
     for written in job.outputs:
         if not claims.holding(on_host(manifest.root, written)):
             problem = (
@@ -74,7 +77,8 @@ def by_the_cluster(job: Job, connection: Connection, changes: Json) -> list[Refu
     """Has the cluster check a Job like those that will come, without making it."""
     size = Size(job.resources.cpus or 1, job.resources.memory or 2 * GIB, job.resources.gpus)
     name, image = f"tfjobs-{uuid.uuid4().hex[:20]}", Image("tfjobs", "amd64")
-    plan = PodPlan(name, "plan", job.name, image, size, "", Keys(""), "", ROOT, env=job.env)
+    env = {name: value for name, value in job.env.items() if value is not None}
+    plan = PodPlan(name, "plan", job.name, image, size, "", Keys(""), "", ROOT, env=env)
 
     def ask() -> list[Refusal]:
         try:

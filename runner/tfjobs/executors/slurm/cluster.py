@@ -54,6 +54,9 @@ class Cluster:
         found: list[Refusal] = []
         if job.isolation == "fork":
             found.append((("isolation",), '"fork" is for one machine; remove it to use Slurm'))
+        if job.network == "host":
+            problem = "a node cannot reach this machine's loopback; use the server's name instead"
+            found.append((("network",), f"{problem}, and remove this key"))
         if job.resources.gpus % 1:
             found.append((("resources", "gpus"), "Slurm gives out whole cards; ask for 1"))
         known = sorted({node.partition for node in self._all_nodes})
