@@ -12,6 +12,7 @@ from tfjobs import UsageError
 from tfjobs.commands import cron
 from tfjobs.results.columns import column
 from tfjobs_worker.protocol import events
+from tfjobs_worker.protocol.secrets import Secrets
 from tfjobs_worker.supervisor.logfile import LogFile
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.just("1")
@@ -36,7 +37,7 @@ def test_a_column_loses_no_value(values):
 @given(st.lists(st.sampled_from([b"sec", b"ret!", b"s", b"secret!", b" "]), max_size=12))
 def test_a_secret_is_hidden_however_it_is_split(tmp_path_factory, chunks):
     path = tmp_path_factory.mktemp("log") / "log"
-    log = LogFile(path, ["secret!"])
+    log = LogFile(path, Secrets({"TOKEN": "secret!"}))
     for chunk in chunks:
         log.write(chunk)
     log.close()

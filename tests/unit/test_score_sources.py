@@ -11,6 +11,7 @@ from tfjobs.manifest.metrics import MetricSources
 from tfjobs.results.journal import summarise
 from tfjobs.results.scores import score
 from tfjobs_worker.protocol import events
+from tfjobs_worker.protocol.secrets import Secrets
 from tfjobs_worker.recording import metrics_file
 from tfjobs_worker.recording.patterns import PatternSearch, number_in
 
@@ -110,7 +111,10 @@ def test_a_failed_trial_has_the_mean_of_the_folds_that_it_finished():
 @given(st.lists(st.integers(0, 60)))
 def test_matches_do_not_depend_on_how_the_output_is_cut(cuts):
     text = "é AUC: \x1b[1m0.5\x1b[0m\rAUC: 1e-3, AUC: n/a\nAUC: 123456\n".encode()
-    search, edges = PatternSearch({"auc": r"AUC: (\S+)"}, ["123456"]), [0, *sorted(cuts), None]
+    search, edges = (
+        PatternSearch({"auc": r"AUC: (\S+)"}, Secrets({"PIN": "123456"})),
+        [0, *sorted(cuts), None],
+    )
     for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
         search.feed(text[start:end])
     assert search.take() == printed(0.5, 0.001, None, None)

@@ -13,6 +13,7 @@ from ..protocol.readings import PROBED, SHORT_FITS, Reading, Retracing
 from ..protocol.sightings import Holder
 from ..recording import places
 from ..recording.recorder import Recorder
+from ..system import secrets
 from ..system.memory import Gauges, address_space, loaded_allocator
 from .holders import largest_holders
 from .ledger import Ledger
@@ -114,4 +115,4 @@ class _Probe:
                 ],
                 keras_methods=sorted(self._keras_methods),
                 repeated_fit=repeated_fit,
-            ).append_to(self._files.readings)
+            ).append_to(self._files.readings, secrets.current())

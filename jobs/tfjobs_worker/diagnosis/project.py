@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ..protocol import Request
 from ..protocol.cells import place_of
 from ..protocol.sightings import SourceLine, Stack
+from ..system import secrets
 from ..system.modules import modules_of
-from ..system.secrets import hide, secrets_in_environment
 from ..user_code import UserCode, is_workers
 
 _LONGEST_TEXT = 80
@@ -35,13 +35,12 @@ class Project(UserCode):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request.work_dir, request.project_root)
-        self._secrets = secrets_in_environment(request.secret_names)
 
     def modules(self) -> list[ModuleType]:
         return [module for module in modules_of(self) if type(module) is ModuleType]
 
     def source_line(self, path: str, line: int) -> SourceLine:
-        text = hide(linecache.getline(path, line).strip(), self._secrets)
+        text = secrets.current().hide(linecache.getline(path, line).strip())
         if len(text) > _LONGEST_TEXT:
             text = f"{text[: _LONGEST_TEXT - 3]}..."
         name = self.name_of(path)
@@ -56,4 +55,4 @@ class Project(UserCode):
             path, _, function = calls[0]
             library = self.package_of(path) or os.path.basename(path).removesuffix(".py")
             inside = f"{function} of {library}"
-        return Stack(hide(thread, self._secrets), lines, inside)
+        return Stack(secrets.current().hide(thread), lines, inside)

@@ -20,6 +20,7 @@ from .. import resume
 from ..frameworks import footprint
 from ..protocol import MIB, AttemptFiles, Request
 from ..protocol.sightings import MAIN_THREAD, Batch, Sighting, Stack
+from ..system import secrets
 from ..system.memory import Gauges
 from .holders import largest_holders
 from .project import Call, Project
@@ -107,4 +108,4 @@ class Witness:
             busy_cpus=busy_cpus if busy_cpus >= 0 else None,
             batch=batch,
             holders=holders,
-        ).append_to(self._files.sightings)
+        ).append_to(self._files.sightings, secrets.current())

@@ -16,12 +16,13 @@ from ..frameworks.imports import after_import, import_seconds
 from ..frameworks.keras_arguments import KerasArguments
 from ..frameworks.keras_call import KerasCall
 from ..protocol import AttemptFiles, Request, ScriptEnding, events, read_record
+from ..protocol.secrets import Secrets
 from ..recording import places
 from ..recording.arrivals import Arrivals, UnusedValueError
 from ..recording.recorder import Recorder
 from ..resume.session import Session
+from ..system import secrets
 from ..system.memory import Gauges, loaded_allocator
-from ..system.secrets import hide, secrets_in_environment
 from ..system.shutdown import finish_user_code, leave
 from . import failures, flags, hooks, writes
 from .entry import run_entry
@@ -110,11 +111,9 @@ def _report(session: Session, witness: Witness, error: BaseException, examine: E
     ending = failures.classify(error, on_gpu=bool(session.request.gpus))
     if ending in (ScriptEnding.OUT_OF_MEMORY, ScriptEnding.GPU_OUT_OF_MEMORY):
         witness.tell_of(error)
-    secrets = secrets_in_environment(session.request.secret_names)
-    line = hide(failures.last_line(error), secrets)
-    paths = [hide(path, secrets) for path in failures.missing_paths(error)]
+    line, paths = failures.last_line(error), failures.missing_paths(error)
     frames = failures.own_frames(error)
-    shown = [hide(failures.describe(frame), secrets) for frame in frames[-_MOST_FRAMES:]]
+    shown = [failures.describe(frame) for frame in frames[-_MOST_FRAMES:]]
     inevitable = is_inevitable(error, frames, session.request.values)
     session.recorder.end(events.End(ending, line, paths, shown, inevitable))
     examine(error)
@@ -162,7 +161,7 @@ def _follow_spawned_children(spawn: Any, files: AttemptFiles) -> None:
 
     class JoinOnArrival:
         def __reduce__(self) -> tuple[Any, ...]:
-            return join_trial, (str(files.folder), places.lines())
+            return join_trial, (str(files.folder), places.lines(), secrets.current().values)
 
     spawn.get_preparation_data = lambda *args, **kwargs: {
         **get_preparation_data(*args, **kwargs),
@@ -170,8 +169,9 @@ def _follow_spawned_children(spawn: Any, files: AttemptFiles) -> None:
     }
 
 
-def join_trial(folder: str, started_from: list[tuple[str, int]]) -> None:
+def join_trial(folder: str, started_from: list[tuple[str, int]], passed: dict[str, str]) -> None:
     if Session.current is None:
+        secrets.install(Secrets(passed))
         places.inherited[:] = started_from
         files = AttemptFiles(Path(folder))
         request = read_record(files.request, Request)

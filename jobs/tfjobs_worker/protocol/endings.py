@@ -26,6 +26,8 @@ class ScriptEnding(TextEnum):
     """The user's code raised an exception."""
     UNUSED_VALUE = "unused_value"
     """One of the trial's values had no effect, so it would have none in the other trials."""
+    REFUSED = "refused"
+    """It did what tfjobs cannot give the right result for, as another attempt would too."""
     OUT_OF_MEMORY = "out_of_memory"
     """An allocation failed."""
     GPU_OUT_OF_MEMORY = "gpu_out_of_memory"

@@ -9,6 +9,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from .secrets import Secrets, with_texts_changed
+
 MAIN_THREAD = "the main thread"
 CHILD = "a child process"
 RUNNING_THREAD = "a running thread"  # It was dumped because it was running while memory rose.
@@ -74,6 +76,7 @@ class Sighting:
     holders: list[Holder] | None = None
     """They are None if the script's variables were not looked at."""
 
-    def append_to(self, path: Path) -> None:
+    def append_to(self, path: Path, secrets: Secrets) -> None:
+        stored = with_texts_changed(asdict(self), secrets.credentials.label)
         with path.open("ab") as file:
-            file.write(json.dumps(asdict(self)).encode() + b"\n")
+            file.write(json.dumps(stored).encode() + b"\n")

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ..protocol import MIB, events
-from ..system.secrets import hide
+from ..protocol.secrets import Secrets
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_ENDS = re.compile("[\r\n\b]+")
@@ -29,9 +29,9 @@ def number_in(text: str) -> float | None:
 
 
 class PatternSearch:
-    def __init__(self, patterns: Mapping[str, str], secrets: Sequence[str] = ()) -> None:
+    def __init__(self, patterns: Mapping[str, str], secrets: Secrets) -> None:
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
-        self._secrets = secrets
+        self._credentials = secrets.credentials
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished = ""
         self._found: dict[str, list[float | None]] = {}
@@ -46,7 +46,7 @@ class PatternSearch:
             lines.append(start)
             self._unfinished = self._unfinished[-MIB // 2 :]
         for line in lines:
-            plain = hide(_COLOURS.sub("", line), self._secrets)
+            plain = self._credentials.hide(_COLOURS.sub("", line))
             for name, pattern in self._patterns.items():
                 for match in pattern.finditer(plain):
                     found = self._found.setdefault(name, [])

@@ -24,11 +24,12 @@ from ..protocol import (
     storable,
     storable_epoch,
 )
-from ..system import processes
+from ..system import processes, secrets
 from ..system.memory import Gauges
 from ..system.shutdown import leave
 from . import places
 from .counters import counters
+from .hiding import without_secrets
 from .pruning import Pruner
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Journal:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
 
     def append(self, record: events.Event | MemorySample) -> None:
+        if isinstance(record, events.Event) and (passed := secrets.current()):
+            record = without_secrets(record, passed)
         self.append_lines(record.as_line())
 
     def append_lines(self, lines: bytes) -> None:

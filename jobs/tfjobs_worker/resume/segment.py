@@ -102,7 +102,10 @@ class Segment:
         """Reads what the checkpoint says about itself, and leaves if this is not its place."""
         if self.saved_step is None:
             return
-        with (self._store.path(self.number, self.saved_step) / _STATE).open("rb") as file:
+        with (
+            self._store.reading(self.number, self.saved_step, _STATE) as folder,
+            (folder / _STATE).open("rb") as file,
+        ):
             try:
                 self._header: _Header = pickle.load(file)
                 saved, _ = self._header.fingerprint, self._header.next_segment
@@ -132,11 +135,15 @@ class Segment:
         Without `record`, the journal is left to an inner checkpoint that is still to be restored.
         """
         assert self.saved_step is not None
-        folder, header = self._store.path(self.number, self.saved_step), self._header
+        header = self._header
         try:
-            self._files.restore(folder, header.files)
-            os.chdir(os.path.join(self.session.request.work_dir, header.directory))
-            with (folder / _STATE).open("rb") as file, (folder / _ARRAYS).open("rb") as arrays:
+            with (
+                self._store.reading(self.number, self.saved_step) as folder,
+                (folder / _STATE).open("rb") as file,
+                (folder / _ARRAYS).open("rb") as arrays,
+            ):
+                self._files.restore(folder, header.files)
+                os.chdir(os.path.join(self.session.request.work_dir, header.directory))
                 pickle.load(file)
                 variables = self._snapshots.restore(file, arrays)
                 expected: Digests = pickle.load(file)

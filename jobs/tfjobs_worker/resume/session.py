@@ -9,10 +9,12 @@ from typing import ClassVar, NoReturn, Protocol
 
 from ..protocol import Request, ScriptEnding
 from ..recording.recorder import Recorder
+from ..system import secrets
 from ..system.memory import Gauges
 from . import clocks, policy
 from .framework import Framework
 from .growth import Growth
+from .sealing import Seal
 from .store import Store
 
 
@@ -36,7 +38,8 @@ class Session:
         self.store: Store | None = None
         if request.checkpoint_dir and recorder.in_main_process:
             clocks.note_start()
-            self.store = Store(Path(request.checkpoint_dir), request.checkpoint_disk_cap)
+            seal = Seal.of(secrets.current(), salt=request.trial_id)
+            self.store = Store(Path(request.checkpoint_dir), request.checkpoint_disk_cap, seal)
         self.segments_begun = 0
         self.open_segments: list[OpenSegment] = []
         self.in_one_piece = False

@@ -11,11 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..system.announcing import unrecorded
 from .errors import CannotCheckpoint
+from .sealing import Seal
 
 FINAL = 999_999_999  # This step stands for a finished segment.
 _KEPT_OF_THE_OPEN_SEGMENT = 2
 _CHECKSUMS = "checksums.json"
+_SEAL = "seal"  # An encrypted checkpoint has this file, which identifies the key.
 
 
 def _checksums(folder: Path) -> dict[str, int]:
@@ -35,17 +38,24 @@ def _size(folder: Path) -> int:
 
 
 class Store:
-    def __init__(self, folder: Path, disk_cap: int) -> None:
-        self._folder, self._disk_cap = folder, disk_cap
+    def __init__(self, folder: Path, disk_cap: int, seal: Seal | None) -> None:
+        self._folder, self._disk_cap, self._seal = folder, disk_cap, seal
         self._steps: dict[int, list[int]] = defaultdict(list)
         self._used = 0
         for path in sorted(folder.glob("*")):
-            if found := re.fullmatch(r"(\d+)-(\d+)", path.name):
+            if (found := re.fullmatch(r"(\d+)-(\d+)", path.name)) and self._has_key_to(path):
                 self._steps[int(found[1])].append(int(found[2]))
                 self._used += _size(path)
             else:
-                shutil.rmtree(path, ignore_errors=True)  # A kill cut it short.
+                # A kill cut it short, or it was made with other values of `pass_env`.
+                shutil.rmtree(path, ignore_errors=True)
         self.segments_saved = max(self._steps, default=-1) + 1
+
+    def _has_key_to(self, checkpoint: Path) -> bool:
+        with suppress(FileNotFoundError):
+            seal_id = (checkpoint / _SEAL).read_bytes()
+            return self._seal is not None and seal_id == self._seal.id.encode()
+        return self._seal is None
 
     def path(self, segment: int, step: int) -> Path:
         return self._folder / f"{segment:06d}-{step:09d}"
@@ -74,11 +84,35 @@ class Store:
         return None
 
     @contextmanager
+    def reading(self, segment: int, step: int, pattern: str = "*") -> Iterator[Path]:
+        """Gives a folder that has the checkpoint's files of that pattern, as they were written."""
+        if self._seal is None:
+            yield self.path(segment, step)
+            return
+        import tempfile
+
+        with unrecorded():
+            plain = Path(tempfile.mkdtemp(prefix="tfjobs-"))
+        try:
+            with unrecorded():
+                for path in self.path(segment, step).glob(pattern):
+                    if path.name not in (_CHECKSUMS, _SEAL):
+                        self._seal.decrypt(path, plain / path.name)
+            yield plain
+        finally:
+            with unrecorded():
+                shutil.rmtree(plain)
+
+    @contextmanager
     def writing(self, segment: int, step: int) -> Iterator[Path]:
         partial = self._folder / "partial"
         partial.mkdir(parents=True)
         try:
             yield partial
+            if self._seal:
+                for path in list(partial.iterdir()):
+                    self._seal.encrypt(path)
+                (partial / _SEAL).write_text(self._seal.id)
             (partial / _CHECKSUMS).write_text(json.dumps(_checksums(partial)))
             steps = sorted(self._steps[segment])
             outdated = steps if step == FINAL else steps[: 1 - _KEPT_OF_THE_OPEN_SEGMENT]

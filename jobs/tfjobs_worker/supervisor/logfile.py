@@ -2,42 +2,29 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from ..protocol import MIB, replacing
-from ..system.secrets import HIDDEN
+from ..protocol.secrets import HidingStream, Secrets
 
 
 class LogFile:
     """Keeps the first `keep` bytes, and between one and two times `keep` of the last."""
 
-    def __init__(self, path: Path, secrets: Iterable[str] = (), keep: int = 2 * MIB) -> None:
+    def __init__(self, path: Path, secrets: Secrets, keep: int = 2 * MIB) -> None:
         self._path = path
-        self._secrets = [os.fsencode(secret) for secret in secrets]
+        self._hiding = HidingStream(secrets)
         self._keep = keep
-        self._held = b""
         self._written = 0
         self._file = path.open("ab", buffering=0)
 
     def write(self, chunk: bytes) -> None:
-        text = self._held + chunk
-        for secret in self._secrets:
-            text = text.replace(secret, HIDDEN.encode())
-        cut = len(text) - self._unfinished_secret(text)
-        self._held = text[cut:]
-        self._append(text[:cut])
+        self._append(self._hiding.feed(chunk))
 
     def close(self) -> None:
-        self._append(self._held)
+        self._append(self._hiding.feed(b"", is_last=True))
         self._file.close()
-
-    def _unfinished_secret(self, text: bytes) -> int:
-        """Returns how many of the last bytes could be the start of a secret."""
-        lengths = (n for s in self._secrets for n in range(1, len(s)) if text.endswith(s[:n]))
-        return max(lengths, default=0)
 
     def _append(self, text: bytes) -> None:
         # On a full disk the pipe must still be drained, or the trial would hang.

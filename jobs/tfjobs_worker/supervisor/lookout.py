@@ -18,7 +18,7 @@ from ..diagnosis.project import Call
 from ..diagnosis.witness import DUMP_EVERY_THREAD, DUMP_THIS_THREAD, TELL_ALL, Witness
 from ..protocol import MIB, AttemptFiles, Request
 from ..protocol.sightings import CHILD, MAIN_THREAD, RUNNING_THREAD, Sighting, Stack
-from ..system import processes
+from ..system import processes, secrets
 from ..system.memory import Gauges, process_memory
 
 _FIRST_MARK, _BETWEEN_MARKS, _FULL = 0.5, 0.05, 0.85  # These are shares of the limit.
@@ -147,7 +147,7 @@ class Lookout:
                 in_native_code=True,
                 children_mib=self._gauges[Gauges.IN_CHILDREN] / MIB,
                 busy_cpus=busy_cpus if busy_cpus >= 0 else None,
-            ).append_to(self._files.sightings)
+            ).append_to(self._files.sightings, secrets.current())
 
 
 def _unescaped(text: str) -> str:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from ..protocol import MIB, AttemptFiles, Request, events
 from ..recording.patterns import PatternSearch
 from ..recording.recorder import Journal
-from ..system.secrets import secrets_in_environment
+from ..system import secrets
 from .logfile import LogFile
 
 
@@ -21,8 +21,7 @@ class Output:
 
     def __init__(self, files: AttemptFiles, request: Request) -> None:
         self._files, self._patterns = files, request.metric_patterns
-        self._secrets = secrets_in_environment(request.secret_names)
-        self._search = PatternSearch(self._patterns, self._secrets)
+        self._search = PatternSearch(self._patterns, secrets.current())
         self._reader, self._writer = os.pipe()
         self._asking, self._asked = socket.socketpair()
         self._trial_pid, self._turn = 0, threading.RLock()
@@ -55,7 +54,7 @@ class Output:
     def pump(self) -> None:
         """Reads the pipe until the trial's last process has ended. The supervisor calls it."""
         os.close(self._writer)
-        log, journal = LogFile(self._files.log, self._secrets), Journal(self._files.journal)
+        log, journal = LogFile(self._files.log, secrets.current()), Journal(self._files.journal)
         self._append(journal, [events.Printed(name, []) for name in self._patterns])
         is_open = True
         while is_open:

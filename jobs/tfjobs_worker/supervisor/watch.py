@@ -34,9 +34,10 @@ from ..protocol import (
     write_metrics,
     write_record,
 )
+from ..protocol.secrets import Secrets
 from ..recording import metrics_file
 from ..recording.recorder import Journal
-from ..system import processes
+from ..system import processes, secrets
 from ..system.memory import Gauges, find_cgroup, oom_kills, process_memory, tree_memory
 from .lookout import Lookout
 from .output import Output
@@ -70,6 +71,7 @@ def importable_by_subprocesses() -> Iterator[None]:
 
 
 def _supervise(files: AttemptFiles, request: Request) -> None:
+    secrets.install(Secrets.of(request.secret_names))
     gauges = Gauges()
     gauges[Gauges.STARTED_AT] = time.monotonic()
     files.journal.touch()  # It exists from now until the outcome is written.

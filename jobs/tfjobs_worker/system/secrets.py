@@ -1,20 +1,17 @@
-"""Keeping the values that were passed in from the host out of everything that is stored."""
+"""The passed values that this process keeps out of all that it stores."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
+from ..protocol.secrets import Secrets
 
-_SHORTEST_SECRET = 6  # Hiding "1" or "true" would wreck a log and protect nothing.
-HIDDEN = "[hidden]"
+_current = Secrets({})
 
 
-def secrets_in_environment(names: Iterable[str]) -> list[str]:
-    values = {os.environ.get(name, "") for name in names}
-    return sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
+def install(secrets: Secrets) -> None:
+    """Must come before the script, which may change its variables. Forked processes inherit it."""
+    global _current
+    _current = secrets
 
 
-def hide(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, HIDDEN)
-    return text
+def current() -> Secrets:
+    return _current

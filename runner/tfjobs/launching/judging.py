@@ -45,6 +45,7 @@ _GOOD_ENDINGS: dict[ScriptEnding, AttemptStatus] = {
 _BAD_ENDINGS: dict[ScriptEnding, Cause] = {
     ScriptEnding.ERROR: Cause.ERROR,
     ScriptEnding.UNUSED_VALUE: Cause.ERROR,
+    ScriptEnding.REFUSED: Cause.ERROR,
     ScriptEnding.OUT_OF_MEMORY: Cause.OUT_OF_MEMORY,
     ScriptEnding.GPU_OUT_OF_MEMORY: Cause.GPU_OUT_OF_MEMORY,
     ScriptEnding.REPLAY_MISMATCH: Cause.REPLAY_MISMATCH,

@@ -10,6 +10,7 @@ from ..core.files import remove_tree
 from ..results.outcome import Outcome
 from ..results.records import Execution, checksum
 from ..results.serialization import save
+from .secrets import without_secrets
 
 
 def settle(execution: Execution, outcome: Outcome, watched_since: float) -> None:
@@ -18,7 +19,7 @@ def settle(execution: Execution, outcome: Outcome, watched_since: float) -> None
     `watched_since` is when this launcher began to watch attempts.
     """
     attempt = execution.attempts[-1]
-    files = attempt.files
+    files, outcome = attempt.files, without_secrets(execution, outcome)
     if outcome.facts.damaged:
         files.journal.unlink(missing_ok=True)
         files.memory.unlink(missing_ok=True)

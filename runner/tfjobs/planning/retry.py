@@ -12,6 +12,7 @@ from .durations import saved_progress
 from .history import PastAttempt
 
 MOST_LOSSES_IN_A_ROW = 5
+_FINAL = (ScriptEnding.UNUSED_VALUE, ScriptEnding.REFUSED)
 
 
 class Reason(Enum):
@@ -47,7 +48,7 @@ def memory_ceiling(job: Job, budget: int) -> int:
 def _reason_after(attempts: Sequence[PastAttempt], index: int, ceiling: int) -> Reason | None:
     outcome, size = attempts[index].outcome, attempts[index].size
     assert outcome is not None, "only an ended attempt is followed by another"
-    if outcome.status.is_done or outcome.facts.ending == ScriptEnding.UNUSED_VALUE:
+    if outcome.status.is_done or outcome.facts.ending in _FINAL:
         return None
     if outcome.status != AttemptStatus.FAILED:
         return Reason.RESUME
