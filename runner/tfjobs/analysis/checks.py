@@ -16,26 +16,30 @@ from ..results.scores import ScoreRule
 from ..results.states import TrialStatus
 from ..results.summary import CheckResult, LaunchSummary
 from ..results.trial import Values
+from .renames import Renames
 from .winner import NoWinner, choose_winner
 
 Key = tuple[str, str, str, str]  # These are the job, setting, metric and score rule.
 
 
-def _problem(check: Check, mean: float | None, earlier: float | None) -> str | None:
-    """Returns why the mean fails the check, or None if it passes."""
+def _problem(
+    check: Check, mean: float | None, baseline: CheckResult | None, job: str
+) -> str | None:
+    """Returns why the job's mean fails the check, or None if it passes."""
     if mean is None:
         return "is missing or not a number in at least one repeat"
     if check.min is not None and mean < check.min:
         return f"is {mean:.6g}, below the minimum of {check.min:g}"
     if check.max is not None and mean > check.max:
         return f"is {mean:.6g}, above the maximum of {check.max:g}"
-    if check.max_regression is not None and earlier is not None:
+    if check.max_regression is not None and baseline and (earlier := baseline.mean) is not None:
         worse_by = (
             mean - earlier if (check.goal or goal_of(check.metric)) == "min" else earlier - mean
         )
         if worse_by > check.max_regression and not math.isclose(worse_by, check.max_regression):
+            then = f" (when the job was named {baseline.job})" * (baseline.job != job)
             return (
-                f"is {mean:.6g}, worse than the earlier {earlier:.6g} "
+                f"is {mean:.6g}, worse than the earlier {earlier:.6g}{then} "
                 f"by more than {check.max_regression:g}"
             )
     return None
@@ -49,10 +53,10 @@ def _mean(rows: Sequence[Row], metric: str) -> float | None:
     return mean_of(numbers) if len(numbers) == len(rows) else None
 
 
-def _key(result: CheckResult) -> Key:
+def _key(job: str, result: CheckResult) -> Key:
     """Returns what makes two results comparable. Tonight's best is held against the last best."""
     subject = canonical([result.ranked_by, result.per] if result.on == "best" else result.values)
-    return result.job, subject, result.metric, result.score_rule
+    return job, subject, result.metric.removeprefix("metric_"), result.score_rule
 
 
 def _contests(
@@ -71,19 +75,23 @@ def _contests(
 class Checker:
     """Makes checks, against the earlier launches that `summaries` has, newest first."""
 
-    def __init__(self, summaries: Iterable[LaunchSummary]) -> None:
-        self._summaries = summaries
+    def __init__(self, summaries: Iterable[LaunchSummary], renames: Renames | None) -> None:
+        self._summaries, self._renames = summaries, renames
 
     @cached_property
-    def _last_passed(self) -> dict[Key, float | None]:
-        """Each check's mean from the latest launch in which it passed."""
-        passed: dict[Key, float | None] = {}
-        for summary in self._summaries:
-            checks = [(_key(check), check) for check in summary.checks]
+    def _last_passed(self) -> dict[Key, CheckResult]:
+        """Each check's result from the latest launch in which it passed, under any job name."""
+        summaries = list(self._summaries)
+        heirs = self._renames.heirs(summaries) if self._renames else {}
+        passed: dict[Key, CheckResult] = {}
+        for summary in summaries:
+            checks = [
+                (_key(job, c), c) for c in summary.checks for job in heirs.get(c.job, [c.job])
+            ]
             failed = {key for key, check in checks if not check.passed}
             for key, check in checks:
                 if key not in failed:
-                    passed.setdefault(key, check.mean)
+                    passed.setdefault(key, check)
         return passed
 
     def of_each_setting(self, job: Job, rows: Sequence[Row]) -> Iterator[CheckResult]:
@@ -127,8 +135,10 @@ class Checker:
         result = CheckResult(
             job.name, values, check.metric, mean, True, None, rule, check.on, ranked_by, per or {}
         )
-        problem = _problem(check, mean, self._last_passed.get(_key(result)))
-        return replace(result, passed=not problem, problem=problem)
+        has_baseline = check.max_regression is not None
+        baseline = self._last_passed.get(_key(job.name, result)) if has_baseline else None
+        problem = _problem(check, mean, baseline, job.name)
+        return replace(result, passed=not problem, problem=problem, trial_id=repeats[0].trial.id)
 
 
 def run_checks(
@@ -136,12 +146,13 @@ def run_checks(
     rows: Sequence[Row],
     summaries: Iterable[LaunchSummary],
     unfinished: Collection[str] = (),
+    renames: Renames | None = None,
 ) -> list[CheckResult]:
     """Returns the results of the jobs' checks. The `unfinished` jobs have no best setting yet."""
     by_job: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         by_job[row.trial.job].append(row)
-    checker, results = Checker(summaries), list[CheckResult]()
+    checker, results = Checker(summaries, renames), list[CheckResult]()
     for job in (job for job in jobs if job.checks):
         results += checker.of_each_setting(job, by_job[job.name])
         results += () if job.name in unfinished else checker.of_the_best(job, by_job[job.name])

@@ -47,6 +47,8 @@ class CheckResult:
     """The metric by which this setting was the best, for a check on the best."""
     per: Values = field(default_factory=dict)
     """The values that it shares with the settings of which it was the best."""
+    trial_id: str | None = None
+    """The setting's first repeat."""
 
 
 @dataclass(frozen=True)
