@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from ..analysis.checks import Checker
+from ..analysis.renames import Renames
 from ..analysis.text import values_text
 from ..analysis.winner import NoWinner, choose_winner
 from ..core.digest import digest
@@ -44,7 +45,7 @@ class StoredEvidence:
         self._root, self._results, self._executions = manifest.root, results, executions
         self._jobs = {job.name: job for job in manifest.jobs}
         self._may_write = may_write
-        self._checker = Checker(results.summaries())
+        self._checker = Checker(results.summaries(), Renames(results, manifest.jobs, executions))
         self._records: dict[tuple[str, int], products.FilesRecord | None] = {}
 
     def product_of(self, job: Job, run: Run) -> Product | None:

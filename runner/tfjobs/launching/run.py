@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import executors
 from ..analysis.checks import run_checks
 from ..analysis.notes import notes_on
+from ..analysis.renames import Renames
 from ..analysis.report import cached_findings, write_page, write_report
 from ..analysis.summary import counts_of, failures_of
 from ..core.deadline import Deadline
@@ -284,7 +285,8 @@ class _Launch:
             search.fail_if_the_metric_is_missing()
         unfinished = [name for name in batch.jobs if not plan.dependencies.has_ended(name)]
         jobs = [planned.job for planned in batch.jobs.values()]
-        checks, blocked = run_checks(jobs, rows, results.summaries(), unfinished), plan.blocked
+        renames, blocked = Renames(results, batch.manifest.jobs, executions), plan.blocked
+        checks = run_checks(jobs, rows, results.summaries(), unfinished, renames)
         healthy = all(row.status.is_done for row in rows) and all(c.passed for c in checks)
         healthy &= not blocked and not any(search.has_failed for search in plan.searches)
         interrupted, has_passed = self._interrupts.by_the_user, self._interrupts.out_of_time
