@@ -32,15 +32,28 @@ class Results:
 
         return pandas.read_parquet(self.path / f"{name}.parquet")
 
+    def _read_scores(self, name: str) -> DataFrame:
+        """Reads a table with `metric_` columns, which earlier releases filled for every trial."""
+        table = self._read(name)
+        if "status" not in table:
+            table["status"] = table.trial_id.map(self.trials.set_index("trial_id").status)
+        succeeded = table.status == "succeeded"
+        for column in [its for its in table if its.startswith(("metric_", "std_"))]:
+            if table[column][~succeeded].notna().any():
+                if column.startswith("metric_"):
+                    table[column.replace("metric_", "partial_", 1)] = table[column].mask(succeeded)
+                table[column] = table[column].where(succeeded)
+        return table
+
     @cached_property
     def trials(self) -> DataFrame:
         """One row for each trial of the manifest as last launched."""
-        return self._read("trials")
+        return self._read_scores("trials")
 
     @cached_property
     def models(self) -> DataFrame:
         """One row for each model that those trials trained."""
-        return self._read("models")
+        return self._read_scores("models")
 
     @cached_property
     def metrics(self) -> DataFrame:
@@ -55,7 +68,7 @@ class Results:
     @cached_property
     def history(self) -> DataFrame:
         """One row for each execution of a trial, in any launch so far."""
-        return self._read("history")
+        return self._read_scores("history")
 
     def best(
         self,

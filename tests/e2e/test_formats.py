@@ -24,8 +24,9 @@ def project(request, tmp_path):
 
 
 def test_the_dataset_is_rebuilt_with_every_value_it_had(project):
+    before = tfjobs.Results(project.results)
     written = {
-        name: project.table(name)
+        name: getattr(before, name)
         for name in TABLES
         if (project.results / f"{name}.parquet").exists()
     }

@@ -145,7 +145,7 @@ def test_a_plain_loop_gives_the_studys_table(launched):
 
 def test_a_failed_trial_shows_the_folds_that_it_finished(launched):
     trial, _, seen = outcome(launched, "fails_in_a_fold", "failed")
-    assert (trial.models, trial.metric_test_loss) == (3, pytest.approx(fmean(seen["tests"])))
+    assert (trial.models, trial.partial_test_loss) == (3, pytest.approx(fmean(seen["tests"])))
 
 
 def test_a_tuner_is_scored_by_its_winner_and_a_later_evaluate(launched):

@@ -82,7 +82,8 @@ def test_hopeless_keras_trials_are_pruned_with_no_change_to_the_script(project):
     pruned = trials[trials.status == "pruned"]
     assert len(pruned) >= 2
     assert set(epochs[pruned.index]) <= {1, 2, 4}
-    assert pruned.metric_test_loss.isna().all()
+    assert pruned.filter(like="metric_").isna().all(axis=None)
+    assert list(trials.partial_val_loss.notna()) == list(trials.status == "pruned")
     assert trials.status[trials.param_rate.idxmax()] == "succeeded"
     assert set(project.plan()) == {"done"}
     searching(project, script, search)

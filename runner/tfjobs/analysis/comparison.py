@@ -1,7 +1,7 @@
 """Ranking settings by a metric."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,7 +12,6 @@ from ..core.errors import UsageError
 from ..core.goals import Goal, goal_of
 from ..results.rows import Row
 from ..results.scores import default_among
-from ..results.states import TrialStatus
 from ..results.trial import Values
 from .text import remark_on_scores, values_text
 
@@ -31,6 +30,19 @@ class Setting:
     @property
     def scores(self) -> list[float]:
         return [cell for cell in self.repeats.values() if not isinstance(cell, str)]
+
+    def partials(self, metric: str) -> dict[int, float]:
+        """Returns what the repeats that have not succeeded had reached.
+
+        A repeat that stands for several trials, as under `--by`, has no such number.
+        """
+        trials = Counter(row.trial.repeat for row in self.rows)
+        return {
+            row.trial.repeat: float(value)
+            for row in self.rows
+            if trials[row.trial.repeat] == 1
+            and isinstance(value := row.partial.get(metric), int | float)
+        }
 
     @property
     def is_complete(self) -> bool:
@@ -129,7 +141,7 @@ def _is_within_the_spread(first: Setting, second: Setting) -> bool:
 
 def cell(row: Row, metric: str) -> Cell:
     """Returns the trial's score, or a word for why it has none, such as its cause of failure."""
-    if row.status != TrialStatus.SUCCEEDED:
+    if not row.has_succeeded:
         return (row.execution and row.execution.failure.cause) or row.status
     value = row.metrics.get(metric)
     if not isinstance(value, int | float):
@@ -138,7 +150,8 @@ def cell(row: Row, metric: str) -> Cell:
 
 
 def numeric_metrics(rows: Iterable[Row]) -> list[str]:
-    found = {n: None for row in rows for n, v in row.metrics.items() if not isinstance(v, str)}
+    """Returns the names that the trials have recorded numbers for, whether or not as scores."""
+    found = {n: None for row in rows for n, v in row.reached.items() if not isinstance(v, str)}
     return list(found)
 
 
@@ -163,10 +176,13 @@ def known_name(name: str, prefix: str, known: Sequence[str], what: str) -> str:
 
 def default_metric(rows: Sequence[Row]) -> tuple[str | None, Goal | None]:
     """Returns the objective of a search, or else the likeliest metric with no goal."""
-    known = numeric_metrics(rows)
+    # A name that only a job's unfinished trials have would leave its finished ones unranked.
+    scored = {row.trial.job for row in rows if row.metrics}
+    known = numeric_metrics(row for row in rows if row.metrics or row.trial.job not in scored)
     objectives = (row.trial.objective for row in rows if row.trial.objective)
     likeliest = default_among(known, (row.training for row in rows))
-    return next((o for o in objectives if o.metric in known), (likeliest, None))
+    recorded = numeric_metrics(rows)
+    return next((o for o in objectives if o.metric in recorded), (likeliest, None))
 
 
 def compare(
@@ -201,7 +217,8 @@ def _alternative_to(default: str, rows: Sequence[Row]) -> str | None:
     is_chosen = any(r.trial.objective for r in rows) or any("declared" in t for t in trainings)
     if is_chosen or default in computed or default.startswith("test_"):
         return None
-    return default_among([name for name in numeric_metrics(rows) if name in computed], trainings)
+    scores = numeric_metrics(row for row in rows if row.has_succeeded)
+    return default_among([name for name in scores if name in computed], trainings)
 
 
 def repeats_of(rows: Iterable[Row]) -> list[list[Row]]:

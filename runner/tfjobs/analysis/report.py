@@ -245,7 +245,7 @@ def _trial(row: Row, metrics: Sequence[str]) -> dict[str, Any]:
         "values": {name: parameter(value) for name, value in row.trial.values.items()},
         "status": row.status,
         "cause": row.execution and row.execution.failure.cause,
-        "scores": [number(row.metrics.get(name)) for name in metrics],
+        "scores": [number(row.reached.get(name)) for name in metrics],
         "peak": max((round(o.peak_memory_mib or 0) for o in outcomes), default=None),
         "leak": number(row.leak and row.leak.mib_per_step),
         "leakUnit": row.leak and row.leak.unit,
@@ -291,7 +291,7 @@ def _launches(past: Sequence[Row], metrics: Sequence[str]) -> list[dict[str, Any
     recent = set(sorted({launch for launch, _ in groups})[-_MOST_LAUNCHES:])
 
     def extents(rows: list[Row]) -> Iterator[list[float | None] | None]:
-        reached = [row.metrics for row in rows if row.status == TrialStatus.SUCCEEDED]
+        reached = [row.metrics for row in rows]
         for metric in metrics:
             values = (its.get(metric) for its in reached)
             scores = [v for v in values if isinstance(v, int | float) and math.isfinite(v)]

@@ -158,6 +158,7 @@ def _models(row: Row, most: int) -> dict[str, Any]:
     return {
         "total": len(every),
         "rule": row.score.rule,
+        "isPartial": not row.has_succeeded,
         "metrics": metrics,
         "scores": scores,
         "rows": rows,

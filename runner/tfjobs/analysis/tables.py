@@ -3,16 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..results.columns import as_text
-from .comparison import Comparison
+from .comparison import Comparison, Setting
 
 _MOST_REPEATS_SHOWN = 12  # This limits plain text only. The other formats show every repeat.
 
 
-def _grid(comparison: Comparison) -> tuple[list[str], list[list[Any]], int]:
+def _grid(
+    comparison: Comparison, *, with_partials: bool = True
+) -> tuple[list[str], list[list[Any]], int]:
     """Returns the header, the rows, and how many leading columns name the setting."""
     settings = comparison.settings
     several_jobs = len({setting.job for setting in settings}) > 1 or not comparison.parameters
@@ -21,11 +23,16 @@ def _grid(comparison: Comparison) -> tuple[list[str], list[list[Any]], int]:
     rows = [
         [s.job] * several_jobs
         + [_parameter(s.values, name) for name in comparison.parameters]
-        + [s.repeats.get(repeat) for repeat in repeats]
+        + _cells(s, repeats, s.partials(comparison.metric) if with_partials else {})
         + [s.mean, s.spread]
         for s in settings
     ]
     return [*labels, *(f"repeat {repeat}" for repeat in repeats), "mean", "std"], rows, len(labels)
+
+
+def _cells(setting: Setting, repeats: Sequence[int], partials: Mapping[int, float]) -> list[Any]:
+    reached = {n: f"{setting.repeats[n]} ({score_text(value)})" for n, value in partials.items()}
+    return [reached.get(repeat, setting.repeats.get(repeat)) for repeat in repeats]
 
 
 def _parameter(values: dict[str, Any], name: str) -> Any:
@@ -110,7 +117,8 @@ def csv_text(lines: Iterable[Sequence[Any]]) -> str:
 
 
 def as_csv(comparison: Comparison) -> str:
-    header, rows, _ = _grid(comparison)
+    # A spreadsheet may read a number in brackets as a negative one, or split it off as a score.
+    header, rows, _ = _grid(comparison, with_partials=False)
     return csv_text([header, *rows])
 
 
@@ -119,6 +127,7 @@ def as_data(comparison: Comparison) -> dict[str, Any]:
     settings = [
         {"job": s.job, "values": s.values, "repeats": list(s.repeats.values())}
         | {"mean": s.mean, "std": s.spread, "trial_ids": [row.trial.id for row in s.rows]}
+        | {"partials": list(map(s.partials(comparison.metric).get, s.repeats))}
         | {"score_rules": [row.score.rule for row in s.rows]}
         | {"too_close_to_call": id(s) in rivals}
         for s in comparison.settings

@@ -27,7 +27,7 @@ def export(rows: Sequence[Row], into: Path) -> int:
     """Writes event files for each trial that has metrics, and returns how many those are."""
     if into.is_file():
         raise UsageError(f"{into} is a file. Give --tensorboard a folder.")
-    rows = [row for row in rows if row.metrics]
+    rows = [row for row in rows if row.reached]
     for earlier in [*into.glob(f"*/{_FILE}"), *into.glob(f"*/*/{_FILE}")]:
         earlier.unlink()
     # TensorBoard wants one type for each name, as Parquet does.
@@ -49,7 +49,7 @@ def export(rows: Sequence[Row], into: Path) -> int:
         assert row.execution is not None
         time = row.execution.outcomes[-1].finished_at
         _, start, end = hparams(setting, {})
-        finals = _scalars((name, float(row.metrics[name])) for name in numeric_metrics([row]))
+        finals = _scalars((n, float(v)) for n, v in row.metrics.items() if not isinstance(v, str))
         summaries = (experiment, start, finals, end)
         _write(into / row.trial.id, (Event(wall_time=time, summary=s) for s in summaries))
     return len(rows)

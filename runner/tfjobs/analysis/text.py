@@ -27,10 +27,13 @@ def label(trial: Trial) -> str:
 
 
 def headline_metric(row: Row) -> str:
-    """Returns the main metric as `name=value`, or nothing if there is no numeric one."""
-    numeric = [name for name, value in row.metrics.items() if not isinstance(value, str)]
+    """Returns the main metric as `name=value`, in brackets unless it is a score, or nothing."""
+    numeric = [name for name, value in row.reached.items() if not isinstance(value, str)]
     name = default_among(numeric, [row.training])
-    return f"{name}={row.metrics[name]:.4g}" if name else ""
+    if not name:
+        return ""
+    text = f"{name}={row.reached[name]:.4g}"
+    return text if row.has_succeeded else f"({text})"
 
 
 def remark_on_scores(rows: Sequence[Row]) -> str | None:

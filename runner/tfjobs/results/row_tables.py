@@ -1,17 +1,18 @@
 """Rows as Arrow tables, with the columns of `trials.parquet` and `models.parquet`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from tfjobs_worker.protocol.events import Used
 
-from .columns import columns
+from .columns import column, columns
 from .folder import ResultsFolder
 from .origins import Origins
 from .rows import Row
+from .scores import Metrics
 from .states import AttemptStatus, TrialStatus
 
 _TIME = pa.timestamp("us", tz="UTC")
@@ -123,9 +124,11 @@ def table(results: ResultsFolder, rows: Sequence[Row], *, with_launch_id: bool =
     fixed = {name: pa.array([c.get(name) for c in cells], kind) for name, kind in types.items()}
     params = columns("param_", [row.trial.values for row in rows])
     used = _used_columns([row.score.used for row in rows])
-    metrics = columns("metric_", [row.metrics for row in rows])
-    spreads = columns("std_", [row.score.spreads for row in rows])
-    return pa.table(fixed | used | params | metrics | spreads)
+    succeeded, reached = [row.has_succeeded for row in rows], [row.reached for row in rows]
+    metrics = _score_columns("metric_", reached, succeeded)
+    spreads = _score_columns("std_", [row.score.spreads for row in rows], succeeded)
+    partials = columns("partial_", [row.partial for row in rows])
+    return pa.table(fixed | used | params | metrics | spreads | partials)
 
 
 def models_table(rows: Sequence[Row], labels: Any) -> Any:
@@ -134,13 +137,29 @@ def models_table(rows: Sequence[Row], labels: Any) -> Any:
     numbers = [number for row in rows for number in range(len(row.score.models))]
     models = [model for row in rows for model in row.score.models]
     named = labels.take(pa.array(owners, pa.int64()))
+    statuses = [row.status for row in rows for _ in row.score.models]
+    succeeded = [status == TrialStatus.SUCCEEDED for status in statuses]
+    reached: list[Metrics] = [model["metrics"] for model in models]
     return pa.table(
         dict(zip(named.column_names, named.columns, strict=True))
-        | {"model": pa.array(numbers, pa.int64())}
+        | {"status": pa.array(statuses, pa.string()), "model": pa.array(numbers, pa.int64())}
         | columns("loop_", [model["loop"] for model in models])
         | _used_columns([model["used"] for model in models])
-        | columns("metric_", [model["metrics"] for model in models])
+        | _score_columns("metric_", reached, succeeded)
+        | columns("partial_", [{} if s else its for its, s in zip(reached, succeeded, strict=True)])
     )
+
+
+def _score_columns(
+    prefix: str, reached: Sequence[Mapping[str, Any]], succeeded: Sequence[bool]
+) -> dict[str, Any]:
+    """Returns columns that are filled only for the trials that succeeded.
+
+    A name that only other trials have still gets one, so that a user's pivot finds its column.
+    """
+    names = {name: None for its in reached for name in its}
+    scores = [its if counts else {} for its, counts in zip(reached, succeeded, strict=True)]
+    return {f"{prefix}{name}": column([its.get(name) for its in scores]) for name in names}
 
 
 def _used_columns(used: Sequence[Used]) -> dict[str, Any]:

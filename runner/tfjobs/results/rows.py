@@ -55,8 +55,23 @@ class Row:
         return score(last, self.training, self.trial.score, self.trial.objective)
 
     @property
-    def metrics(self) -> Metrics:
+    def has_succeeded(self) -> bool:
+        return self.status == TrialStatus.SUCCEEDED
+
+    @property
+    def reached(self) -> Metrics:
+        """What the trial has recorded, whether or not it ran to its end."""
         return self.score.metrics
+
+    @property
+    def metrics(self) -> Metrics:
+        """The trial's scores. Only one that succeeded has any."""
+        return self.reached if self.has_succeeded else {}
+
+    @property
+    def partial(self) -> Metrics:
+        """What a trial that has not succeeded had reached."""
+        return {} if self.has_succeeded else self.reached
 
     @property
     def leak(self) -> Leak | None:

@@ -1,7 +1,7 @@
 // The models that one trial trained, such as its folds or a tuner's candidates.
 const RULES = { mean: "the mean over its models or folds", best: "that of its best model", last: "that of its last model only" };
 
-function showModels({ total, rule, metrics, scores, rows }, preferredMetric) {
+function showModels({ total, rule, isPartial, metrics, scores, rows }, preferredMetric) {
   byId("models-part").hidden = total < 2;
   if (total < 2) return;
   const name = offer("model-metric", metrics, { preferred: metrics.includes(preferredMetric) ? preferredMetric : metrics[0] });
@@ -22,11 +22,11 @@ function showModels({ total, rule, metrics, scores, rows }, preferredMetric) {
   byId("models-table").replaceChildren(
     line("th", ["model", ...names], metrics),
     ...rows.map((row, index) => line("td",
-      [row.finished ? index : `${index} (unfinished)`, ...names.map((its) => shown(valueOf(row, its)))], row.scores.map((score) => short(score)))),
+      [row.finished ? index : `${index} (unfinished)`, ...names.map((its) => shown(valueOf(row, its)))], row.scores.map((score) => scoreText(score, isPartial)))),
   );
   byId("models-caption").textContent = sentences(
     `It trained ${counted(total, "model")}.`,
-    RULES[rule] && `Its score is ${RULES[rule]}.`,
+    isPartial ? "It has not succeeded, so it has no score." : RULES[rule] && `Its score is ${RULES[rule]}.`,
     rows.length < total && `This page holds the first ${rows.length}, and models.parquet has them all.`,
   );
 }

@@ -1,5 +1,6 @@
 // The job and the metric that the reader is looking at, with the settings ranked as `tfjobs table` does.
 const MOST_GROUPS = PALETTE.length;
+const scoreText = (value, isPartial) => (isPartial && isNumber(value) ? `(${short(value)})` : short(value));
 const scoreOf = (trial, metric) => (trial.status === "succeeded" ? trial.scores[metric] ?? null : null);
 
 function settingOf(trials, metric) {

@@ -57,8 +57,9 @@ function tableRow(trial, compared) {
   for (const column of columns) {
     const value = column.of(trial);
     const className = column.measured ? "number" : column.key === "status" ? trial.status : "";
-    const cell = row.appendChild(element("td", value === null ? "" : column.measured ? short(value) : shown(value), className));
-    cell.classList.toggle("quiet", metricColumns.includes(column) && trial.status !== "succeeded");
+    const isPartial = metricColumns.includes(column) && trial.status !== "succeeded";
+    const cell = row.appendChild(element("td", value === null ? "" : column.measured ? scoreText(value, isPartial) : shown(value), className));
+    cell.classList.toggle("quiet", isPartial);
     cell.title = value ?? "";
   }
   row.firstChild.prepend(compareBox(trial, compared));
