@@ -107,7 +107,7 @@ def observe(
 def _observation(job: Job, execution: Execution) -> Observation:
     assert job.search is not None
     # The job's present score rule applies, which may not be the one that the trial ran under.
-    metrics = Row(replace(execution.trial, score=job.score), execution).metrics
+    metrics = Row(replace(execution.trial, score=job.score), execution).reached
     if not job.search.prune and execution.status != TrialStatus.PRUNED:
         return Observation(metrics)
     import pyarrow.parquet as pq

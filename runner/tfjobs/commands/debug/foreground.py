@@ -207,7 +207,7 @@ def _report(before: Row, now: Row, code: int) -> int:
         say("\nThis run succeeded. Nothing of it was stored.", err=True)
         numbers = {n: value for n, value in now.metrics.items() if not isinstance(value, str)}
         for name, value in list(numbers.items())[:_MOST_METRICS]:
-            stored = before.metrics.get(name)
+            stored = before.reached.get(name)
             had = f" (the trial had {stored:.6g})" if isinstance(stored, int | float) else ""
             say(f"  {name}={value:.6g}{had}", err=True)
         return 0
