@@ -8,9 +8,9 @@ from __future__ import annotations
 import functools
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import user_code
 from ..resume.errors import NotUnderstood
@@ -32,20 +32,61 @@ def _reshuffles(stage: Any) -> bool:
     return bool(getattr(stage, "_reshuffle_each_iteration", False))
 
 
-def count_passes(tf: Any) -> None:
-    """A shuffle draws a new order for each iterator, so its state is the number made so far."""
-    base = tf.data.Dataset
-    make_iterator = base.__iter__
+def pipelines_of(source: Any) -> list[Any]:
+    """Returns a dataset itself, those that a distributed one was made from, or else nothing."""
+    if isinstance(source, sys.modules["tensorflow"].data.Dataset):
+        return [source]
+    if not isinstance(source, _distributed_classes()):
+        return []
+    own = vars(source)
+    made_from = [own["_original_dataset"]] if "_original_dataset" in own else []
+    return list(made_from or own.get("_datasets") or own.get("_cloned_datasets") or ())
 
+
+def _distributed_classes() -> tuple[Any, ...]:
+    module = sys.modules["tensorflow.python.distribute.input_lib"]
+    return module.DistributedDataset, module.DistributedDatasetsFromFunction
+
+
+def count_passes(tf: Any) -> None:
+    """A shuffle draws a new order for each iterator, so its state is the number made so far.
+
+    A distributed dataset makes iterators in its own way, and shares that state with its source.
+    """
+    for cls in (tf.data.Dataset, *_distributed_classes()):
+        cls.__iter__ = _counted(cls.__iter__)
+
+
+def _counted(make_iterator: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @functools.wraps(make_iterator)
     def counted(dataset: Any) -> Any:
-        for stage in filter(_reshuffles, stages(dataset)):
-            setattr(stage, _PASSES, _passes(stage) + 1)
+        shuffles = _shuffles_in(dataset)
+        before = list(map(_passes, shuffles))
         iterator = make_iterator(dataset)
+        # A distributed dataset may have made a plain iterator, which must not count as well.
+        for stage, passes in zip(shuffles, before, strict=True):
+            setattr(stage, _PASSES, passes + shuffles.count(stage))
         setattr(iterator, _SOURCE, dataset)
+        setattr(iterator, _PASSES, before)
         return iterator
 
-    base.__iter__ = counted
+    return counted
+
+
+def _shuffles_in(source: Any) -> list[Any]:
+    return [s for pipeline in pipelines_of(source) for s in stages(pipeline) if _reshuffles(s)]
+
+
+def passes_before(iterator: Any) -> list[int] | None:
+    """Returns how far the shuffles of its pipeline had moved on when an iterator was made."""
+    return getattr(iterator, _PASSES, None)
+
+
+def iterator_after(source: Any, passes: list[int]) -> Any:
+    """Makes the iterator again of which `passes_before` gave these numbers."""
+    for stage, count in zip(_shuffles_in(source), passes, strict=True):
+        _wind_on(stage, count)
+    return iter(source)
 
 
 def _passes(stage: Any) -> int:
@@ -99,6 +140,11 @@ def _restore_position(iterator: Any, saved: bytes) -> None:
     tf.raw_ops.DeserializeIterator(resource_handle=iterator._iterator_resource, serialized=position)
 
 
+def _refuse_position(iterator: Any) -> NoReturn:
+    raise NotUnderstood(iterator, "whose position on each device cannot be saved")
+
+
+DISTRIBUTED_ITERATOR = Handler(_refuse_position)
 CONTENTS = constant(_contents)
 PASSES = Handler(_passes, _wind_on)
 ITERATOR = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +20,7 @@ def local_of_fit(name: str) -> Any:
 
 
 def is_dataset(source: Any) -> bool:
-    return isinstance(source, sys.modules["tensorflow"].data.Dataset)
+    return bool(datasets.pipelines_of(source))
 
 
 def spans_epochs(feeder: Any) -> bool:
@@ -37,6 +36,16 @@ def wind_forward(feeder: Any, epochs: int, steps_per_execution: int) -> None:
             for *_, batches in feeder.enumerate_epoch() if _is_old(feeder) else feeder:
                 for _ in range(steps_per_execution):
                     next(batches)
+
+
+def next_epochs_iterator(feeder: Any) -> list[int] | None:
+    """Describes the iterator that Keras has made ahead, if `steps_per_epoch` is one whole pass."""
+    is_made_ahead = getattr(feeder, "_steps_seen", None) == 0 and feeder.steps_per_epoch
+    return datasets.passes_before(feeder._current_iterator) if is_made_ahead else None
+
+
+def remake_iterator(feeder: Any, described: list[int]) -> None:
+    feeder._current_iterator = datasets.iterator_after(feeder._distributed_dataset, described)
 
 
 def shuffles_arrays_in_a_kernel(feeder: Any) -> bool:
@@ -71,9 +80,9 @@ def prepare_validation(feeder: Any, model: Any, arguments: dict[str, Any]) -> No
 
 
 def is_exactly_restorable(source: Any, *, wound_forward: bool) -> bool:
-    if is_dataset(source):
-        uncounted = datasets.reshuffles_within_a_pass(source) and not wound_forward
-        return not uncounted and not datasets.has_hidden_state(source)
+    if pipelines := datasets.pipelines_of(source):
+        uncounted = any(map(datasets.reshuffles_within_a_pass, pipelines)) and not wound_forward
+        return not uncounted and not any(map(datasets.has_hidden_state, pipelines))
     if hasattr(source, "on_epoch_end"):
         return not wound_forward  # How far Keras reads ahead depends on timing.
     return not isinstance(source, Iterator)

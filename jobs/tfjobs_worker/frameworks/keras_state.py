@@ -302,6 +302,9 @@ KERAS_TYPES = {
     "tensorflow.RaggedTensor": LibraryType((constant(lambda t: (t.values, t.row_splits)),)),
     "tensorflow.data.Dataset": _DATA,
     "tensorflow.data.Iterator": LibraryType(datasets.ITERATOR, refusal=_MADE_WHILE_TRAINING),
+    "tensorflow.python.distribute.input_lib.DistributedIterator": LibraryType(
+        (datasets.DISTRIBUTED_ITERATOR,), refusal=_MADE_WHILE_TRAINING
+    ),
     "tensorflow.python.ops.lookup_ops.LookupInterface": LibraryType(
         (TABLE,), refusal=_MADE_WHILE_TRAINING
     ),

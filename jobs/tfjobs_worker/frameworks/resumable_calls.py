@@ -37,6 +37,7 @@ class _Progress:
     """The model or its input has random ops, whose position cannot be saved."""
     call_id: str = ""
     adapter_epoch: int | None = None
+    next_iterator: list[int] | None = None
     stopped_early: bool = False
     scores: Any = None
 
@@ -198,6 +199,7 @@ class _Fit:
             noisy=in_model or bool(traced["data"]),
             call_id=self._recording.call_id,
             adapter_epoch=getattr(getattr(self._feeder, "data_adapter", None), "_epoch", None),
+            next_iterator=feeding.next_epochs_iterator(self._feeder),
         )
 
     def _on_train_begin(self, logs: Any = None) -> None:
@@ -217,6 +219,8 @@ class _Fit:
             feeding.wind_forward(feeder, step - given["initial_epoch"], model.steps_per_execution)
         elif feeder is not None and not feeding.is_dataset(given["x"]):
             feeding.wind_shuffles(feeder, step - given["initial_epoch"])
+        elif feeder is not None and self._segment.saved.next_iterator:
+            feeding.remake_iterator(feeder, self._segment.saved.next_iterator)
         if feeder is not None:
             feeding.prepare_validation(feeder, model, given)
             if hasattr(feeder.data_adapter, "_epoch"):  # It seeds the order of a PyDataset.
