@@ -18,7 +18,9 @@ STATELESS_TYPES = {
     "random.SystemRandom": "It keeps no state.",
     "_thread.RLock": "It guards state, and holds none.",
     "tensorflow.summary.SummaryWriter": "What it wrote is in the trial's files, which are kept.",
-    "tensorflow.distribute.Strategy": "It places variables, which are saved where they are held.",
+    "tensorflow.python.distribute.distribute_lib.StrategyBase": (
+        "It places variables, which are saved where they are held."
+    ),
     "tensorflow.__internal__.SymbolicTensor": "It is a node of a graph, and has no value.",
     "keras.KerasTensor": "It is a node of a model's structure, and has no value.",
 }
