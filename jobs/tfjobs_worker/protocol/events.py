@@ -212,8 +212,11 @@ class SplitScored(Event, kind="split_scored"):
     scores: Scalars
 
 
-ValueFate = Literal["read", "used", "changed", "differs"]
-"""Keras got another number under the last two, which under "changed" may derive from the value."""
+ValueFate = Literal["read", "used", "replaced", "changed", "differs"]
+"""Keras got another number under the last two, which under "changed" may derive from the value.
+
+Under "replaced", the value took the place of what the script had passed.
+"""
 
 
 @dataclass
