@@ -10,17 +10,19 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
-from ..protocol import KerasArgument
-from ..recording import places
-from ..recording.arrivals import Arrivals, is_same, no_effect
+from ..protocol import KerasArgument, plain_name, quantity_of
+from ..recording import call_sites, places
+from ..recording.arrivals import Arrivals, Replaced, is_same, no_effect, overrides_a_loop
 from ..recording.counters import counters
 from . import keras_models, optimizers
 from .imports import after_import
 from .keras_call import KerasCall
 
 _REPEATS = "repeats of "
+_LOADED = "_tfjobs_loaded"
 
 
 class KerasArguments:
@@ -31,6 +33,16 @@ class KerasArguments:
         self._checked_rates = [c.name for c in checks if c.quantity == "learning_rate"]
         for package in ("keras", "tf_keras"):
             after_import(package, self._intercept_optimizers)
+        optimizers.honour_lr(self._note_lr)
+
+    def _note_lr(self, optimizer: Any) -> None:
+        counters["uses of lr="] += 1
+        if counters["uses of lr="] == 1:
+            self._arrivals.note(
+                f"{type(optimizer).__name__}(lr=...) at {_line()} trains at the written rate, as "
+                "does any other optimizer given lr=. Under plain Python this Keras ignores lr=; "
+                "write learning_rate=."
+            )
 
     def _for(self, callee: str, place: str) -> list[KerasArgument]:
         """Returns the values for the call that is being made, those for this call alone last."""
@@ -56,6 +68,25 @@ class KerasArguments:
             return int(value) if abs(value) > 1 or isinstance(written, int) else value
         return tuple(value) if isinstance(value, list) and isinstance(written, tuple) else value
 
+    def _replace(self, given: KerasArgument, written: Any) -> Any:
+        value = self._value(given, written)
+        self._refuse_if_a_loop_varies(given, written)
+        return value
+
+    def _refuse_if_a_loop_varies(self, given: KerasArgument, written: Any) -> None:
+        """Only a full name may replace an argument of which the script tries several values."""
+        if "." in given.name or (given.callee == "optimizer" and optimizers.is_loading()):
+            return
+        own = optimizers.peak_of(written) if given.argument == "learning_rate" else written
+        text, where = _as_text(own), f"{given.callee} at {_line()}"
+        for variable, held in places.loop_variables().items():
+            is_alike = plain_name(variable) == plain_name(given.name)
+            is_alike |= quantity_of(variable) == given.argument
+            # The results would show the loop's variable beside a model that did not get it.
+            if is_alike and _as_text(held) == text != _as_text(self._arrivals.values[given.name]):
+                raise overrides_a_loop(given, f"a loop gives {variable}={text} to {where}")
+        self._arrivals.record_replaced(given, Replaced(call_sites.identity(), where, text))
+
     def _put(
         self,
         wanted: list[KerasArgument],
@@ -73,10 +104,13 @@ class KerasArguments:
                 named["learning_rate"] = named.pop("lr")  # Keras 2 has both spellings.
             if given.argument in in_order[: len(args)]:
                 index = in_order.index(given.argument)
-                positional[index] = self._value(given, args[index])
+                positional[index] = self._replace(given, args[index])
             elif given.argument in parameters or takes_any:
                 default = getattr(parameters.get(given.argument), "default", None)
-                named[given.argument] = self._value(given, named.get(given.argument, default))
+                if given.argument in named:
+                    named[given.argument] = self._replace(given, named[given.argument])
+                else:  # Defaults differ between the optimizers that a loop may compare.
+                    named[given.argument] = self._value(given, default)
             else:
                 raise no_effect(given.name, f"{given.callee} has no argument {given.argument!r}")
         return positional, named
@@ -119,8 +153,11 @@ class KerasArguments:
         positional, named = self._put(wanted, init, args, kwargs)
         init(*positional, **named)
         vars(optimizer)["_tfjobs_values"] = " ".join(given.name for given in wanted)
+        vars(optimizer)[_LOADED] = optimizers.is_loading()
 
     def _on_first_step(self, optimizer: Any) -> None:
+        if optimizers.is_loading():
+            vars(optimizer)[_LOADED] = True
         given = self._given_to(optimizer)
         rates = [g.name for g in given if g.argument == "learning_rate"] + self._checked_rates
         for name in {g.name for g in given}.union(rates):
@@ -146,7 +183,7 @@ class KerasArguments:
 
     def _give_to_fit(self, given: KerasArgument, call: KerasCall) -> None:
         arguments = call.arguments
-        value = self._value(given, arguments.get(given.argument))
+        value = self._replace(given, arguments.get(given.argument))
         data = arguments["x"]
         is_batched = not hasattr(data, "shape") and not isinstance(data, list | tuple | dict)
         if given.argument == "batch_size" and is_batched:
@@ -177,7 +214,7 @@ class KerasArguments:
 
     def _watch_rate(self, call: KerasCall, optimizer: Any) -> None:
         arrivals, line = self._arrivals, _line()
-        set_here = [g.name for g in self._given_to(optimizer) if g.argument == "learning_rate"]
+        set_here = {g.name: g for g in self._given_to(optimizer) if g.argument == "learning_rate"}
         names = (*set_here, *self._checked_rates)
         rates = {name: v for name in names if _is_a_number(v := arrivals.values[name])}
         if not rates:
@@ -185,6 +222,9 @@ class KerasArguments:
         is_first_fit = not vars(optimizer).get("_tfjobs_fitted")
         vars(optimizer)["_tfjobs_fitted"] = True
         for name in rates.keys() & set_here if is_first_fit else ():
+            # The script may have assigned another rate since it made the optimizer.
+            if not vars(optimizer).get(_LOADED):
+                self._refuse_if_a_loop_varies(set_here[name], optimizers.fixed_rate(optimizer))
             optimizers.start_at(optimizer, rates[name])  # A loaded one has its saved rate.
         at_start, has_scheduler = optimizers.rates(optimizer), optimizers.has_scheduler(call)
 
@@ -207,6 +247,13 @@ class KerasArguments:
 
 def _is_a_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _as_text(argument: Any) -> str:
+    """Returns one text for equal numbers, whether Python, NumPy or TensorFlow holds them."""
+    with suppress(Exception):  # It may be any object.
+        return f"{float(argument):.6g}"
+    return "None" if argument is None else f"a {type(argument).__name__}"
 
 
 def _line() -> str:

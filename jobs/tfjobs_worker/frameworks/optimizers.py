@@ -10,10 +10,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from .. import user_code
+from ..recording import places
 from ..recording.arrivals import is_same, no_effect
+from .imports import after_import
 from .keras_call import KerasCall
 
 OnMaking = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], None]
+_WRITTEN_RATE = "_tfjobs_lr"
+_PEAKS = ("warmup_target", "initial_learning_rate")
+_LOADERS = {"load_model", "load_weights", "compile_from_config"}
 
 
 def _classes(keras: Any) -> list[type]:
@@ -29,6 +35,36 @@ def intercept_making(keras: Any, on_making: OnMaking) -> None:
         init = vars(cls).get("__init__")
         if init and "learning_rate" in inspect.signature(init).parameters:
             cls.__init__ = _constructor(init, on_making)  # type: ignore[misc]
+
+
+def honour_lr(on_use: Callable[[Any], None]) -> None:
+    """Makes `lr=` set the rate, as up to TensorFlow 2.10, and gives `on_use` each such optimizer.
+
+    Keras 2's newer optimizers accept it and then ignore it. Keras 3 refuses it.
+    """
+
+    def patch(module: Any) -> None:
+        if (base := getattr(module, "_BaseOptimizer", None)) is None:
+            return
+        process, build = base._process_kwargs, base._build_learning_rate
+
+        @functools.wraps(process)
+        def keep_lr(optimizer: Any, kwargs: dict[str, Any]) -> None:
+            if (rate := kwargs.pop("lr", None)) is not None:
+                vars(optimizer)[_WRITTEN_RATE] = rate
+            process(optimizer, kwargs)
+
+        @functools.wraps(build)
+        def build_from_lr(optimizer: Any, learning_rate: Any) -> Any:
+            if _WRITTEN_RATE in vars(optimizer):
+                learning_rate = vars(optimizer).pop(_WRITTEN_RATE)
+                on_use(optimizer)
+            return build(optimizer, learning_rate)
+
+        base._process_kwargs, base._build_learning_rate = keep_lr, build_from_lr
+
+    for package in ("keras", "keras.src", "tf_keras.src"):
+        after_import(f"{package}.optimizers.optimizer", patch)
 
 
 def announce_first_steps(keras: Any, announce: Callable[[Any], None]) -> None:
@@ -61,14 +97,19 @@ def _announced(method: Callable[..., Any], announce: Callable[[Any], None]) -> C
     return announced
 
 
+def is_loading() -> bool:
+    """Returns whether Keras is restoring a saved model."""
+    return any(
+        frame.f_code.co_name in _LOADERS and not user_code.current().has_frame(frame)
+        for frame in places.stack()
+    )
+
+
 def is_in_custom_loop(optimizer: Any, rate: Any) -> bool:
     """Returns whether an optimizer is being built for a step that no fit of its own takes."""
     import tensorflow as tf
 
-    frame, callers = inspect.currentframe(), set()
-    while frame := frame and frame.f_back:
-        callers.add(frame.f_code.co_name)
-    if vars(optimizer).get("_tfjobs_fitted") or callers & {"load_model", "load_weights"}:
+    if vars(optimizer).get("_tfjobs_fitted") or is_loading():
         return False
     with tf.init_scope():
         return not isinstance(rate, int | float) or any(
@@ -101,6 +142,11 @@ def rates(optimizer: Any) -> list[float]:
     return found
 
 
+def fixed_rate(optimizer: Any) -> float | None:
+    """Returns None if the rate comes from a schedule."""
+    return next(iter(rates(optimizer)), None) if _schedule(optimizer) is None else None
+
+
 def start_at(optimizer: Any, rate: float) -> None:
     if _schedule(optimizer) is None and not is_same(float(rate), next(iter(rates(optimizer)), 0)):
         optimizer.learning_rate = float(rate)
@@ -119,8 +165,19 @@ def rate_like(name: str, rate: float, written: Any) -> Any:
     return type(written).from_config(config)
 
 
+def peak_of(written: Any) -> Any:
+    """Returns the part of a rate or a schedule that `rate_like` replaces."""
+    if isinstance(written, dict):
+        config = written.get("config", {})
+    elif hasattr(written, "get_config"):
+        config = written.get_config()
+    else:
+        return written
+    return next((config[key] for key in _PEAKS if config.get(key) is not None), None)
+
+
 def _with_peak(name: str, rate: float, config: dict[str, Any], kind: str) -> dict[str, Any]:
-    for key in ("warmup_target", "initial_learning_rate"):
+    for key in _PEAKS:
         if config.get(key) is not None:
             return {**config, key: rate}
     why = f"the optimizer's rate comes from {kind}, which has no initial_learning_rate"

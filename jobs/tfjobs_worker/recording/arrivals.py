@@ -5,14 +5,15 @@ It is kept in the journal, which child processes append to and which a replay br
 
 from __future__ import annotations
 
+import json
 import math
 import numbers
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..protocol import Request, events
+from ..protocol import KerasArgument, Request, events
 from .recorder import Recorder
 
 
@@ -24,10 +25,28 @@ def no_effect(name: str, why: str) -> UnusedValueError:
     return UnusedValueError(f"the value {name!r} had no effect: {why}")
 
 
+class Replaced(NamedTuple):
+    """What the script passed to a Keras call, where one of the trial's values took its place."""
+
+    call: str
+    """It is equal for calls that the same expressions led to, as in the turns of a loop."""
+    where: str
+    written: str
+
+
+def overrides_a_loop(given: KerasArgument, why: str) -> UnusedValueError:
+    return UnusedValueError(
+        f"the value {given.name!r} would override the script's own loop: {why}. Change what the "
+        f"loop tries, or name it '{given.callee}.{given.argument}' to replace them all"
+    )
+
+
 class Arrivals:
     def __init__(self, request: Request, recorder: Recorder) -> None:
         self.values, self.delivery, self._recorder = request.values, request.delivery, recorder
         self._written: set[tuple[str, str, str]] = set()
+        self._first_replaced: dict[tuple[str, str], str] = {}
+        self.note = recorder.note
 
     def was_read(self, name: str) -> bool:
         return (name, "read", "") in self._written
@@ -37,13 +56,28 @@ class Arrivals:
             self._written.add((name, how, detail))
             self._recorder.write(events.ValueSeen(name, how, detail))
 
+    def record_replaced(self, given: KerasArgument, replaced: Replaced) -> None:
+        self.record(given.name, "replaced", json.dumps(replaced))
+        self._require_unvaried(given, replaced)
+
+    def _require_unvaried(self, given: KerasArgument, replaced: Replaced) -> None:
+        first = self._first_replaced.setdefault((given.name, replaced.call), replaced.written)
+        if first != replaced.written:
+            tried = f"{given.argument}={first} and then {replaced.written}"
+            raise overrides_a_loop(given, f"{replaced.where} is given {tried}")
+
     def require_proof(self, taken_by_flags: set[str]) -> None:
         """Raises UnusedValueError for a value that was never read, or that Keras did not get."""
         delivery = self.delivery
         if not (delivery.to_be_read or delivery.keras or delivery.checks):
             return
         journal = events.read_events(self._recorder.journal.path)
-        seen = {(e.name, e.how): e.detail for e in journal if isinstance(e, events.ValueSeen)}
+        sightings = [event for event in journal if isinstance(event, events.ValueSeen)]
+        seen = {(e.name, e.how): e.detail for e in sightings}
+        # The turns of a loop may have run in other processes, or before a recycle.
+        for given in delivery.keras:
+            for event in (e for e in sightings if (e.name, e.how) == (given.name, "replaced")):
+                self._require_unvaried(given, Replaced(*json.loads(event.detail)))
         for check in delivery.checks:
             changed, differs = (seen.get((check.name, how)) for how in ("changed", "differs"))
             if (check.name, "used") not in seen and (why := changed or differs):
@@ -51,7 +85,7 @@ class Arrivals:
                     call = "optimizer" if check.quantity == "learning_rate" else "fit"
                     advice = f"to set what Keras gets, name it '{call}.{check.quantity}'"
                     raise no_effect(check.name, f"{why}; {advice}")
-                self._recorder.note(f"{check.name} does not reach Keras as it is: {why}.")
+                self.note(f"{check.name} does not reach Keras as it is: {why}.")
         for name, place in delivery.to_be_read.items():
             if (name, "read") not in seen and (name, "used") not in seen:
                 raise no_effect(name, f"it was set at {place}, but the script never read it there")

@@ -7,7 +7,8 @@ import ast
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from tfjobs_worker.protocol import plain_name
@@ -53,6 +54,11 @@ def key_read_by(node: ast.AST) -> str:
     else:
         name = last_name(node) if isinstance(getattr(node, "ctx", None), ast.Load) else ""
     return plain_name(name.rpartition(".")[2])
+
+
+def _assigns(function: Function, name: str) -> bool:
+    names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
+    return any(node.id == name and isinstance(node.ctx, ast.Store) for node in names)
 
 
 class Usage:
@@ -151,6 +157,34 @@ class Usage:
     def variable_reads(self, name: str, scope: Scope) -> list[Site]:
         variables = (site for site in self.reads(name) if isinstance(site.node, ast.Name))
         return [site for site in variables if scope in self.ancestors(site.node)]
+
+    def loop_that_gives(self, site: Site, seen: Collection[Function] = ()) -> Site | None:
+        """Returns the loop's variable that a name stands for, by way of functions' arguments."""
+        if not isinstance(site.node, ast.Name):
+            return None
+        name, scope = site.node.id, self.scope(site.node)
+        for outer in takewhile(lambda outer: outer is not scope, self.ancestors(site.node)):
+            loops = [outer] if isinstance(outer, ast.For) else getattr(outer, "generators", [])
+            for target in (node for loop in loops for node in ast.walk(loop.target)):
+                if isinstance(target, ast.Name) and target.id == name:
+                    return Site(site.module, target)
+        if not isinstance(scope, Function) or scope in seen or _assigns(scope, name):
+            return None
+        given = self._passed_for(scope, name)
+        return next(filter(None, (self.loop_that_gives(s, {*seen, scope}) for s in given)), None)
+
+    def _passed_for(self, function: Function, name: str) -> Iterator[Site]:
+        """Yields what the calls of a function pass for a parameter, unless its name is shared."""
+        namesakes = (n for _, n in self.live if isinstance(n, Scope) and n.name == function.name)
+        if len(list(namesakes)) > 1 or isinstance(self.parent(function), ast.ClassDef):
+            return
+        positional = [a.arg for a in (*function.args.posonlyargs, *function.args.args)]
+        for module, call in self.calls(function.name):
+            plain = takewhile(lambda argument: not isinstance(argument, ast.Starred), call.args)
+            given = dict(zip(positional, plain, strict=False))
+            given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+            if name in given:
+                yield Site(module, given[name])
 
     @functools.cached_property
     def mappings_handed_on(self) -> list[Site]:

@@ -16,6 +16,7 @@ from tfjobs_worker.protocol import KerasArgument, plain_name
 from .. import rewrite
 from ..flags import UNKNOWN, literal
 from ..keras_text import FIT_ARGUMENTS, LOADERS, Call
+from ..usage import Site, last_name
 from .base import Changes, Context, Setting, listed
 
 _INTERCEPTED = ("fit", "optimizer")
@@ -178,16 +179,15 @@ def for_short_name(context: Context, name: str) -> KerasSetting | None:
 
 
 def _unless_it_varies(context: Context, setting: KerasSetting) -> KerasSetting:
-    """Refuses a short name if the script varies the argument, in a loop or from stage to stage."""
+    """Refuses a short name if the script varies the argument, in a loop or from stage to stage.
+
+    The worker notices the loops that the text does not show.
+    """
     for call in setting.calls:
-        variable = getattr(call.arguments.get(setting.key), "id", None)
-        loops = (
-            outer for outer in context.usage.ancestors(call.node) if isinstance(outer, ast.For)
-        )
-        for loop in loops if variable else ():
-            if any(getattr(node, "id", None) == variable for node in ast.walk(loop.target)):
-                why = f"the loop at {call.module.place(loop)} tries several values of {variable}"
-                return replace(setting, problem=f"{why}; '{setting.name}' replaces them all")
+        given = call.arguments.get(setting.key)
+        if given and (looped := context.usage.loop_that_gives(Site(call.module, given))):
+            why = f"the loop at {looped.place} tries several values of {last_name(looped.node)}"
+            return replace(setting, problem=f"{why}; '{setting.name}' replaces them all")
     written = {
         ast.dump(call.arguments.get(setting.key, ast.Constant(None))) for call in setting.calls
     }
