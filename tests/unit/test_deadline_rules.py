@@ -61,7 +61,8 @@ def test_setting_the_clock_does_not_move_a_duration(monkeypatch):
     deadline = Deadline.parse("1h30m")
     monkeypatch.setattr(time, "time", lambda: 0)
     assert 5000 < deadline.left_s <= 5400
-    assert Deadline.parse("9" * 400 + "w").local.year < 2000
+    with pytest.raises(UsageError):
+        Deadline.parse("9" * 400 + "w")
 
 
 @pytest.mark.parametrize(("step_s", "cost_s"), [(0.5, 0.01), (7, 1), (900, 20), (1, 10)])

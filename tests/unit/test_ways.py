@@ -83,7 +83,7 @@ def test_a_name_goes_to_the_first_way_that_has_it(source, name, target):
         (FIT, "fit.epoch", "did you mean 'fit.epochs'"),
         ("C = {'width': 1}", "width", "nothing reads C.width"),
         ("load('bad.yaml')['lr']", "lr", "bad.yaml cannot be read"),
-        ("load('bomb.yaml')['lr']", "lr", "taken for data"),
+        ("load('bomb.yaml')['lr']", "lr", "expand to more than 200,000 items"),
         ("load('a.yaml'); load('b.yaml')['lr']", "lr", "a.yaml and b.yaml"),
         ("load('../config.yaml')['lr']", "lr", "not among the files"),
     ],

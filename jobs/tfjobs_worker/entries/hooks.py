@@ -37,7 +37,7 @@ def read_within(name: str, key: str, mapping: Any, depth: int = 0) -> Any:
     if _arrivals and not _arrivals.was_read(name) and isinstance(mapping, Mapping):
         for own in list(mapping) if depth < _DEEPEST_KEY else ():
             with suppress(Exception):  # OmegaConf raises for a key that has no value yet.
-                if plain_name(own) == plain_name(key):
+                if plain_name(str(own)) == plain_name(key):
                     read(name, mapping[own])
                 else:
                     read_within(name, key, mapping[own], depth + 1)

@@ -11,8 +11,6 @@ from datetime import time as time_of_day
 from .errors import UsageError
 from .units import parse_duration
 
-_LONGEST_S = 3650 * 86400.0
-
 
 @dataclass(frozen=True)
 class Deadline:
@@ -25,7 +23,7 @@ class Deadline:
     def parse(cls, text: str) -> "Deadline":
         """Returns the deadline that the text means now. Raises UsageError if it means none."""
         with suppress(ValueError):
-            return cls(time.monotonic() + min(parse_duration(text), _LONGEST_S), time.monotonic)
+            return cls(time.monotonic() + parse_duration(text), time.monotonic)
         # A bare number could as well be meant as hours or seconds.
         if isinstance(text, str) and not text.strip().isdecimal() and (at := parse_time(text)):
             return cls(next_occurrence(at, time.time()), time.time)

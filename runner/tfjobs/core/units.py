@@ -2,9 +2,14 @@
 
 import math
 import re
+import reprlib
 
 MIB = 1024**2
 GIB = 1024**3
+
+# Far beyond any real need, and small enough for each clock, engine and column that gets one.
+_LARGEST_TIB = 1024
+_LONGEST_YEARS = 100
 
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SIZE = re.compile(rf"{_NUMBER}\s*([kmgt])(?:i?b|i)?", re.IGNORECASE)
@@ -22,7 +27,11 @@ def parse_size(text: object) -> int:
     found = _SIZE.fullmatch(text.strip()) if isinstance(text, str) else None
     if not found or float(found[1]) == 0:
         raise ValueError(f'{text!r} is not a size; give a unit, as in "512MiB" or "1.5GiB"')
-    return int(float(found[1]) * (1 << 10 * ("kmgt".index(found[2].lower()) + 1)))
+    size = float(found[1]) * (1 << 10 * ("kmgt".index(found[2].lower()) + 1))
+    if not 1 <= size <= _LARGEST_TIB * 1024 * GIB:
+        limits = f"a size is from 1 byte to {_LARGEST_TIB:,} TiB"
+        raise ValueError(f"{reprlib.repr(text)} is out of range; {limits}")
+    return int(size)
 
 
 def parse_duration(text: object) -> float:
@@ -31,7 +40,11 @@ def parse_duration(text: object) -> float:
     if isinstance(text, str) and re.fullmatch(f"(?:{part})+", text.strip().lower()):
         parts = re.findall(part, text.lower())
         if all(unit in _SECONDS for _, unit in parts) and any(float(n) for n, _ in parts):
-            return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+            seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+            if seconds > _LONGEST_YEARS * 365 * _SECONDS["d"]:
+                limit = f"a duration is at most {_LONGEST_YEARS} years"
+                raise ValueError(f"{reprlib.repr(text)} is too long; {limit}")
+            return seconds
     raise ValueError(f'{text!r} is not a duration; give a unit, as in "45s", "90m" or "1h30m"')
 
 

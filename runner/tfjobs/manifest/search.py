@@ -1,7 +1,8 @@
 """A job's `search` key."""
 
 import importlib.util
-import math
+import reprlib
+import sys
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -14,8 +15,8 @@ UNION_TAGS = ("(choices)", "(range)")
 
 
 def _number(given: Any) -> Any:
-    if type(given) not in (int, float) or not math.isfinite(given):
-        raise ValueError(f"expected a number, not {given!r}")
+    if type(given) not in (int, float) or not abs(given) <= sys.float_info.max:
+        raise ValueError(f"expected a number, not {reprlib.repr(given)}")
     return given
 
 

@@ -12,20 +12,27 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from ..core.units import format_size
 from .flags import UNKNOWN
 
 KeyPath = tuple[str | int, ...]
-_MOST_KEYS = 5000  # A file with more is data, or its aliases expand without end.
+_MOST_KEYS = 5000  # A file with more is data.
+_MOST_YAML_NODES = 200_000  # Only aliases can make a file of the largest size hold more.
 _MERGE = "tag:yaml.org,2002:merge"
 
 
 class BadConfig(Exception):
     """The file is not valid in its format."""
+
+
+class TooLarge(BadConfig):
+    """The file is over one of the limits."""
 
 
 class Entry(NamedTuple):
@@ -50,13 +57,28 @@ def entries(path: str, content: bytes) -> list[Entry]:
     try:
         found = _format(path).entries(content.decode("utf-8-sig"))
         first = list(islice(found, _MOST_KEYS + 1))
+    except TooLarge as error:
+        raise TooLarge(f"{path} {error}") from None
     except UnicodeDecodeError:
         raise BadConfig(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (yaml.YAMLError, configparser.Error, ValueError, RecursionError) as error:
         raise BadConfig(f"{path} cannot be read: {' '.join(str(error).split())}") from None
     if len(first) > _MOST_KEYS:
-        raise BadConfig(f"{path} has more than {_MOST_KEYS:,} keys, so it is taken for data")
+        raise TooLarge(f"{path} has more than {_MOST_KEYS:,} keys, so it is taken for data")
     return first
+
+
+def check_size(path: str, size: int) -> None:
+    if size > LARGEST:
+        limit = f"a config file may have up to {format_size(LARGEST)}"
+        raise TooLarge(f"{path} has {format_size(size)}, and {limit}")
+
+
+def load_yaml(path: Path) -> Any:
+    """Returns what `yaml.safe_load` would, for a file within the limits."""
+    check_size(path.name, path.stat().st_size)
+    root = _composed(path.read_bytes())
+    return root and yaml.SafeLoader("").construct_document(root)
 
 
 def with_value(path: str, content: bytes, key: KeyPath, value: Any) -> bytes:
@@ -120,18 +142,23 @@ def _ini_with(text: str, path: KeyPath, value: Any) -> str:
     return written.getvalue()
 
 
-def _children(node: yaml.Node) -> dict[str | int, yaml.Node]:
-    """Returns the items of a mapping, with those that `<<` merges in, or of a list of mappings."""
-    found: dict[str | int, yaml.Node] = {}
+def _pairs(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    """Returns the keys and values of a mapping, with those that `<<` merges in."""
+    found: dict[str, tuple[yaml.Node, yaml.Node]] = {}
     if isinstance(node, yaml.MappingNode):
         for merged in (value for key, value in node.value if key.tag == _MERGE):
             for other in merged.value if isinstance(merged, yaml.SequenceNode) else [merged]:
-                found = _children(other) | found
+                found = _pairs(other) | found
         own = (pair for pair in node.value if isinstance(pair[0], yaml.ScalarNode))
-        found |= {key.value: value for key, value in own if key.tag != _MERGE}
-    elif isinstance(node, yaml.SequenceNode) and yaml.MappingNode in map(type, node.value):
-        found = dict(enumerate(node.value))
+        found |= {key.value: (key, value) for key, value in own if key.tag != _MERGE}
     return found
+
+
+def _children(node: yaml.Node) -> dict[str | int, yaml.Node]:
+    """Returns the items of a mapping, or of a list of mappings."""
+    if isinstance(node, yaml.SequenceNode) and yaml.MappingNode in map(type, node.value):
+        return dict(enumerate(node.value))
+    return {name: value for name, (_, value) in _pairs(node).items()}
 
 
 def _yaml_leaves(node: yaml.Node, path: KeyPath = ()) -> Iterator[Entry]:
@@ -151,8 +178,28 @@ def _yaml_value(node: yaml.Node) -> Any:
     return UNKNOWN
 
 
+def _composed(text: str | bytes) -> yaml.Node | None:
+    """Returns the document, unless expanding its aliases would take too long."""
+    root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    if root and _expanded_size(root, {}) > _MOST_YAML_NODES:
+        raise TooLarge(
+            f"has aliases or merge keys that expand to more than {_MOST_YAML_NODES:,} items, "
+            "which is the limit for a config file"
+        )
+    return root
+
+
+def _expanded_size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
+    if node not in known:
+        known[node] = _MOST_YAML_NODES  # An alias of it within itself never ends.
+        inner = node.value if isinstance(node, yaml.CollectionNode) else ()
+        inner = chain.from_iterable(inner) if isinstance(node, yaml.MappingNode) else inner
+        known[node] = 1 + sum(_expanded_size(child, known) for child in inner)
+    return known[node]
+
+
 def _yaml_entries(text: str) -> Iterator[Entry]:
-    root = yaml.compose(text, yaml.SafeLoader)
+    root = _composed(text)
     return _yaml_leaves(root) if root else iter(())
 
 
@@ -178,7 +225,7 @@ def _replaced(node: yaml.Node, path: KeyPath, new: yaml.Node) -> yaml.Node:
     elif any(key.value == path[0] for key, _ in node.value):
         node.value = [(key, child if key.value == path[0] else item) for key, item in node.value]
     else:  # The key was merged in.
-        node.value = [*node.value, (yaml.ScalarNode("tag:yaml.org,2002:str", path[0]), child)]
+        node.value = [*node.value, (copy.copy(_pairs(node)[path[0]][0]), child)]
     return node
 
 

@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -23,6 +22,7 @@ from ..manifest import Software
 from ..manifest.releases import RELEASES, minor_version, tensorflow_for
 from ..manifest.requirements import parse_requirement
 from ..manifest.text import decode
+from .config_formats import load_yaml
 from .flags import literal
 from .old_keras import keras_2_use
 from .parsing import STANDARD_LIBRARY, parse
@@ -239,7 +239,7 @@ def _of_setup_py(path: Path) -> Iterator[str]:
 
 def _of_conda(path: Path) -> Iterator[str]:
     """Yields the `pip` section, and those of conda's packages whose names on PyPI are known."""
-    for item in yaml.safe_load(path.read_bytes())["dependencies"]:
+    for item in load_yaml(path)["dependencies"]:
         if isinstance(item, dict):
             yield from item.get("pip", [])
         elif found := re.fullmatch(r"(?:.*::)?([\w-]+)(?:==?([\d.]+))?.*", item):

@@ -11,7 +11,7 @@ from tfjobs_worker.protocol.cells import is_from_a_notebook
 
 from ..manifest import Job
 from . import overwrites
-from .config_formats import LARGEST, SUFFIXES
+from .config_formats import SUFFIXES, BadConfig, TooLarge
 from .constants import bindings
 from .flags import Flag, click_commands, find_flags
 from .layout import Layout
@@ -61,8 +61,14 @@ class Routes:
         return [name for name in names if name not in {*self.constants, *self.settings, *in_args}]
 
 
-def route_job(sources: Mapping[str, bytes], job: Job, layout: Layout | None = None) -> Routes:
-    layout = layout or Layout()
+def route_job(
+    sources: Mapping[str, bytes],
+    job: Job,
+    layout: Layout | None = None,
+    sizes: Mapping[str, int] | None = None,
+) -> Routes:
+    """`sizes` has all the project's files, so that a message can say which is too large to read."""
+    layout, sizes = layout or Layout(), sizes or {}
     entry: str | None = job.target
     if not job.target.endswith(".py"):
         stem = job.target.replace(".", "/")
@@ -73,14 +79,13 @@ def route_job(sources: Mapping[str, bytes], job: Job, layout: Layout | None = No
         return Routes(entry_problem=_not_copied(entry))
     if job.config and not job.config.endswith(SUFFIXES):
         return Routes(entry_problem=f"`config` must end in {listed(SUFFIXES, 'or')}")
-    if job.config and job.config not in sources:
-        too_large = f". A config file may have up to {LARGEST // 1024} KiB"
-        return Routes(entry_problem=_not_copied(job.config) + too_large)
+    if job.config and job.config not in sources and job.config not in sizes:
+        return Routes(entry_problem=_not_copied(job.config))
     if entry is None:  # The module is installed, so only the worker can check its flags.
         program = Program(imports={job.target.partition(".")[0]})
     else:
         program = Program.read(sources, entry, layout, as_main=not job.function)
-    routes = Router(sources, program, job, layout).route_all()
+    routes = Router(sources, program, job, layout, sizes).route_all()
     routes.warnings[:0] = _live_imports(program.imports, layout)
     if job.isolation == "fork":
         routes.entry_problem = routes.entry_problem or _setting_too_late_for_fork(program, job)
@@ -98,11 +103,16 @@ class Router:
     """Looks for each of a job's names in one way after another."""
 
     def __init__(
-        self, sources: Mapping[str, bytes], program: Program, job: Job, layout: Layout
+        self,
+        sources: Mapping[str, bytes],
+        program: Program,
+        job: Job,
+        layout: Layout,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
         self.program, self._job = program, job
         usage = Usage(widened(program, sources, layout), job.function)
-        self._context = Context(job, sources, usage)
+        self._context = Context(job, sources, usage, sizes or {})
         self._is_readable = bool(program.modules)
         imports = [module.path for module in usage.program.modules]
         self._routes = Routes(args=list(job.args), imports=imports, warnings=usage.program.notes)
@@ -110,6 +120,8 @@ class Router:
 
     def route_all(self) -> Routes:
         routes, names = self._routes, self._job.value_names
+        if too_large := self._config_over_a_limit():
+            return Routes(entry_problem=too_large)
         function = self._entry_function() if self._job.function and self._is_readable else None
         in_args = self._route_args()
         for name in (name for name in names if name not in in_args):
@@ -131,6 +143,15 @@ class Router:
         if self._is_readable and not self._job.function and not self._job.args:
             self._check_the_command_line()
         return routes
+
+    def _config_over_a_limit(self) -> str | None:
+        with suppress(BadConfig):  # Any other fault matters only to a value that is not found.
+            try:
+                if self._job.config:
+                    self._context.entries_of(self._job.config)
+            except TooLarge as error:
+                return str(error)
+        return None
 
     def _check_the_command_line(self) -> None:
         """Says what a script that gets no `args` would stop to ask for."""
@@ -268,7 +289,8 @@ class Router:
         elif setting := self.settings.named(name):
             self._use_setting(name, setting)
         else:
-            raise Unroutable(f"{function.name}() has no argument {name!r}; {_suggest(name, known)}")
+            problem = f"{function.name}() has no argument {name!r}; {_suggest(name, known)}"
+            raise Unroutable(self._with_remarks(problem))
 
     def _route_args(self) -> set[str]:
         """Returns the names that the job's `args` take."""
@@ -309,7 +331,7 @@ class Router:
 
     def _why_not(self, name: str) -> str:
         if why := top_level.why_not_a_constant(self.program, name):
-            return why
+            return self._with_remarks(why)
         known = [flag.name for flag in self.flags.defined]
         top = (binding for module in self.program.modules for binding in bindings(module))
         known += [binding.name for binding in top if binding.is_literal and binding.certain]
@@ -332,7 +354,10 @@ class Router:
         parsers = self.program.imports & {"fire", "docopt", "optparse", "getopt"}
         if parsers or self._context.usage.reads("argv"):
             problem += f'. To put it on the command line, write "args": ["{{{name}}}"]'
-        return ". ".join([problem, *self._context.remarks[:3]])
+        return self._with_remarks(problem)
+
+    def _with_remarks(self, problem: str) -> str:
+        return ". ".join([problem, *list(dict.fromkeys(self._context.remarks))[:3]])
 
 
 def _live_imports(names: Iterable[str], layout: Layout) -> list[str]:

@@ -10,7 +10,8 @@ from typing import Any
 from tfjobs_worker.protocol import Delivery, plain_name
 
 from ...manifest import Job
-from .. import rewrite
+from .. import config_formats, rewrite
+from ..config_formats import SUFFIXES, Entry
 from ..flags import UNKNOWN
 from ..keras_text import KerasText
 from ..program import Module
@@ -29,8 +30,24 @@ class Context:
     sources: Mapping[str, bytes]
     """The project's Python and config files."""
     usage: Usage
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The size of each of the project's files, even of those too large to be among `sources`."""
     remarks: list[str] = field(default_factory=list)
     """What may explain why a name was not found, such as a config file that is not valid."""
+    _entries: dict[str, list[Entry]] = field(default_factory=dict, init=False)
+
+    @functools.cached_property
+    def config_files(self) -> dict[str, None]:
+        """Holds the path of each file in a config format, whatever its size."""
+        return dict.fromkeys(p for p in (*self.sources, *self.sizes) if p.endswith(SUFFIXES))
+
+    def entries_of(self, path: str) -> list[Entry]:
+        """Returns the keys of one of `config_files`. Raises BadConfig."""
+        if path not in self._entries:
+            if path not in self.sources:
+                config_formats.check_size(path, self.sizes[path])
+            self._entries[path] = config_formats.entries(path, self.sources.get(path, b""))
+        return self._entries[path]
 
     @functools.cached_property
     def keras(self) -> KerasText:

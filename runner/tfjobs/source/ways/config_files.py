@@ -15,6 +15,7 @@ from ..usage import Site, last_name
 from .base import Changes, Context, Setting, WatchedSetting, listed
 
 _OPENS = re.compile(r"open|read|load|conf|from_|^write_(text|bytes)$|^to_(json|yaml)$", re.I)
+_INTEGER = re.compile(r"-?\d+")
 
 
 @dataclass(kw_only=True)
@@ -55,14 +56,14 @@ def find(context: Context) -> Iterator[Setting]:
             problem=None if is_clear else problem,
             usage=context.usage,
             reads=reads[name],
-            mappings=context.usage.mappings_handed_on,
+            mappings=mappings_of(context, copies[0][2]),
             copies=copies,
         )
 
 
 def read_entries(context: Context, path: str) -> list[Entry]:
     try:
-        return config_formats.entries(path, context.sources[path])
+        return context.entries_of(path)
     except BadConfig as error:
         context.remarks.append(str(error))
         return []
@@ -77,7 +78,40 @@ def reads_of(context: Context, entry: Entry, entries: Iterable[Entry]) -> list[S
         for other in entries
         if (entry.source and other.source is entry.source) or other.value in interpolations
     }
-    return [site for name in sorted(keys) for site in context.usage.key_reads(name)]
+    found = [site for name in sorted(keys) for site in context.usage.key_reads(name)]
+    items = (_numbered_item(context, site) for site in _reads_of_the_holder(context, entry))
+    return found + [site for site in items if site and _number_in(site) == key]
+
+
+def mappings_of(context: Context, entry: Entry) -> list[Site]:
+    """Returns the mappings that may hold a key and are used whole, such as class weights."""
+    holders = _reads_of_the_holder(context, entry)
+    whole = [site for site in holders if not _numbered_item(context, site)]
+    return [*context.usage.mappings_handed_on, *whole]
+
+
+def _reads_of_the_holder(context: Context, entry: Entry) -> list[Site]:
+    """A key that is a number has no name to look for, so it is found by the key above it."""
+    *outer, key = map(str, entry.path)
+    named = [part for part in outer if not _INTEGER.fullmatch(part)]
+    return context.usage.key_reads(named[-1]) if named and _INTEGER.fullmatch(key) else []
+
+
+def _numbered_item(context: Context, holder: Site) -> Site | None:
+    """Returns `weights[0][1]` for the `weights` within it, if those numbers are written out."""
+    found = None
+    for outer in context.usage.ancestors(holder.node):
+        if not (isinstance(outer, ast.Subscript) and outer.value is (found or holder).node):
+            break
+        if not (isinstance(outer.ctx, ast.Load) and _number_in(Site(holder.module, outer))):
+            return None
+        found = Site(holder.module, outer)
+    return found
+
+
+def _number_in(item: Site) -> str | None:
+    key = str(literal(getattr(item.node, "slice", None)))
+    return key if _INTEGER.fullmatch(key) else None
 
 
 def _chosen_by_the_job(context: Context) -> list[str]:
@@ -142,7 +176,7 @@ def _files_meant(context: Context, text: str, folder: str) -> list[str]:
     if not text.endswith(SUFFIXES):
         return []
     for path in map(posixpath.normpath, (text, posixpath.join(folder, text))):
-        if path in context.sources:
+        if path in context.config_files:
             return [path]
     ending = "/" + posixpath.normpath(text).lstrip("./")
-    return [path for path in context.sources if f"/{path}".endswith(ending)]
+    return [path for path in context.config_files if f"/{path}".endswith(ending)]

@@ -17,7 +17,7 @@ from ..config_formats import Entry
 from ..flags import literal
 from ..usage import last_name
 from .base import Changes, Context, Setting, WatchedSetting
-from .config_files import FileSetting, read_entries, reads_of
+from .config_files import FileSetting, mappings_of, read_entries, reads_of
 
 
 @dataclass(kw_only=True)
@@ -58,14 +58,15 @@ def find(context: Context) -> Iterator[Setting]:
     }
     entries = [entry for _, entry in keys.values()]
     for name, (path, entry) in keys.items():
+        whole = entry._replace(path=tuple(name.split(".")))
         found: dict[str, Any] = {
             "name": name,
             "places": [f"{path}:{entry.line}"],
             "default": entry.value,
             "is_listed": "${" not in str(entry.value) and entry.value != "???",
             "usage": context.usage,
-            "reads": reads_of(context, entry._replace(path=tuple(name.split("."))), entries),
-            "mappings": context.usage.mappings_handed_on,
+            "reads": reads_of(context, whole, entries),
+            "mappings": mappings_of(context, whole),
         }
         copies = [(path, context.sources[path], entry)]
         if not name.startswith("hydra."):
@@ -104,13 +105,14 @@ def _composed(
 ) -> Iterator[tuple[str, tuple[str, ...], Entry]]:
     """Yields the keys of a config and of its defaults list, and adds the groups to `groups`."""
     path = posixpath.normpath(posixpath.join(folder, f"{stem}.yaml"))
-    if path not in context.sources or path in within:
+    if path not in context.config_files or path in within:
+        return
+    if not (entries := read_entries(context, path)):
         return
     if header := re.search(rb"^#\s*@package\s+([\w.]+)", context.sources[path], re.MULTILINE):
         stated = header[1].decode()
         package = package if stated == "_group_" else tuple(stated.split("."))
         package = tuple(part for part in package if part != "_global_")
-    entries = read_entries(context, path)
     for entry in (entry for entry in entries if entry.path[0] == "defaults"):
         group, _, moved = str("".join(map(str, entry.path[2:3]))).rpartition(" ")[2].partition("@")
         here = "" if group.startswith("/") else posixpath.dirname(stem)
