@@ -133,7 +133,7 @@ def test_only_a_whole_number_is_read():
     [
         ("a.json", '\ufeff{"auc": 2, "name": "x"}'),
         ("a.jsonl", '{"auc": 1}\n{"auc": 2}\n\n'),
-        ("a.csv", ",auc,name\r\n0,1,x\r\n1,2,y\r\n"),
+        ("a.csv", ",auc,name\r\n0,2,y\r\n"),
         ("a.csv", "metric,value\nauc,2\n"),
     ],
 )

@@ -6,9 +6,9 @@ import csv
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ..protocol import MIB, Request, events
+from . import csv_rows, score_table
 from .patterns import number_in
 from .recorder import Recorder, scalars
 
@@ -51,30 +51,35 @@ def scores(request: Request) -> events.Written:
 
 
 def read(path: Path) -> events.Scalars:
-    """Returns the numbers in a JSON object, or in the last row of a CSV or JSON Lines file."""
+    """Returns the scores in a JSON, JSON Lines or CSV file. Raises ValueError if in doubt."""
     if path.stat().st_size > _LARGEST_FILE:
         raise ValueError(f"it is larger than {_LARGEST_FILE // MIB} MiB")
-    text = path.read_text("utf-8-sig")
-    lines = [line for line in text.splitlines() if line.strip()]
-    content: Any
+    raw = path.read_bytes()
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        raise ValueError('it is not UTF-8; write it with encoding="utf-8"') from None
     if path.suffix == ".csv":
-        content = _last_row(list(csv.reader(lines)))
+        found = score_table.scores_in(csv_rows.read(text))
+    elif path.suffix == ".jsonl":
+        lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+        rows = [score_table.Row(number, _flat(line)) for number, line in lines]
+        found = score_table.scores_in(rows, is_a_log=True)
     else:
-        content = json.loads(lines[-1] if path.suffix == ".jsonl" and lines else text)
-    if not isinstance(content, dict):
-        raise ValueError('it is not an object such as {"auc": 0.9}')
-    found = {n: number_in(v) if isinstance(v, str) else v for n, v in scalars(content)}
-    values: events.Scalars = {
-        name: value for name, value in found.items() if name and value is not None
-    }
+        found = {n: v for n, v in _flat(text).items() if not isinstance(v, str)}
+    values: events.Scalars = {name: value for name, value in found.items() if name}
     if not 0 < len(values) <= _MOST_VALUES:
         raise ValueError(f"it holds {len(values)} numbers, and not 1 to {_MOST_VALUES}")
     return values
 
 
-def _last_row(rows: list[list[str]]) -> dict[str, str]:
-    if len(rows) < 2 or len(rows[0]) != len(rows[-1]):
-        raise ValueError("it needs a row of names, and a row of as many values")
-    if len(rows[0]) == 2 and all(len(row) == 2 and number_in(row[0]) is None for row in rows):
-        return {name.strip(): value for name, value in rows}  # Each row is a name and its value.
-    return dict(zip(map(str.strip, rows[0]), rows[-1], strict=True))
+def _flat(text: str) -> events.Scalars:
+    content = json.loads(text)
+    if not isinstance(content, dict):
+        raise ValueError('it is not an object such as {"auc": 0.9}')
+    return {
+        name: number
+        if isinstance(value, str) and (number := number_in(value)) is not None
+        else value
+        for name, value in scalars(content)
+    }
