@@ -106,6 +106,14 @@ def _read(folder: Path, script: Path) -> _Script:
     return _Script(entry, sources, layout, program, packages_for(whole, folders, local, installs))
 
 
+def sources_for(folder: Path, run: str) -> tuple[Mapping[str, bytes], Layout]:
+    """Returns the code and config files that a job's `run` may use, without copying the project."""
+    script, sources = re.sub(r":\w+$", "", run), _Sources(folder)
+    if script.endswith(NOTEBOOK_SUFFIX):
+        sources.scripts[script_of(script)] = read_notebook(folder, script).script
+    return sources, read_layout(folder, sources.names)
+
+
 def software_for(folder: Path, run: str) -> dict[str, Any]:
     """Returns the manifest's `software` for a job's `run`. It is empty if nothing is needed."""
     script = folder / re.sub(r":\w+$", "", run)

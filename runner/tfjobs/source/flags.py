@@ -23,6 +23,7 @@ class Flag:
     required: bool
     module: Module
     place: str = ""
+    call: ast.Call | None = field(default=None, compare=False)  # the one that defines it
 
 
 @dataclass
@@ -92,7 +93,7 @@ def find_flags(program: Program) -> Flags:
             flags.may_have_more |= called in ("HfArgumentParser", "Option")
             continue
         if found:
-            flags.defined.append(replace(found, place=module.place(node)))
+            flags.defined.append(replace(found, place=module.place(node), call=node))
         else:
             flags.may_have_more = True
     flags.may_have_more |= parses and not flags.defined  # the parser comes from a package
