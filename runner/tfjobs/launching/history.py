@@ -62,6 +62,7 @@ def make_plan(
         keep_results=keep_results,
         evidence=StoredEvidence(batch.manifest, results, executions, may_write=has_the_lock),
         drawn_in=batch.drawn_in,
+        adds=batch.manifest.adds_to_results,
         left_out_below=batch.left_out_below,
     )
 

@@ -280,7 +280,7 @@ class _Launch:
         if len(plan.work) > _MOST_UNINDEXED_SHARE * len(executions):
             with suppress(OSError, MachineError):  # This only makes the next command quicker.
                 read_trials(results, update_index=True)
-        rows = [row for row in every_row if row.trial.job in batch.jobs]
+        rows = [row for row in every_row if plan.is_asked_for(row.trial)]
         for search in plan.searches:
             search.fail_if_the_metric_is_missing()
         unfinished = [name for name in batch.jobs if not plan.dependencies.has_ended(name)]
@@ -299,7 +299,7 @@ class _Launch:
             for job in sorted(loop.scheduler.abandoned_jobs)
         ]
         notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})
-        notes += plan.judge.notes + undone.notes + self._stager.notes
+        notes += plan.judge.notes + plan.notes + undone.notes + self._stager.notes
         if self._earlier_owner:
             notes.append(
                 f"this folder held the results of {self._earlier_owner}, now in its history."

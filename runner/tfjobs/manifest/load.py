@@ -54,6 +54,11 @@ class Manifest:
         return self.slurm.python
 
     @property
+    def adds_to_results(self) -> bool:
+        """Whether earlier trials stay in the results. A command line has only the latest values."""
+        return self.document.origin == "command line"
+
+    @property
     def default_results(self) -> Path:
         return self.root / "tfjobs-results" / self.name
 

@@ -50,6 +50,7 @@ class Plan:
     most memory that a trial can get. `drawn_in` are the jobs that are among `jobs` only because a
     chosen one needs them, and which `fresh` therefore spares. `judge` says which runs still count.
     `left_out_below` has, for a job, those that were not chosen and need it, directly or not.
+    With `adds`, the trials of the last launch keep their rows for as long as their results count.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Plan:
         left_out_below: Mapping[str, Collection[str]] | None = None,
         judge: Judge | None = None,
         keep_results: bool = False,
+        adds: bool = False,
     ) -> None:
         self.jobs = {version.job.name: version for version in jobs}
         self.history = history
@@ -84,6 +86,9 @@ class Plan:
         # The trials that searches chose in earlier launches, by job and by their fixed values.
         self._sampled: dict[str, dict[str, list[Trial]]] = {}
         self._left_out_below = left_out_below or {}
+        self._adds = adds
+        self._carried: set[str] = set()  # The trials that have a row only because of `adds`.
+        self._dropped: dict[str, str] = {}  # Those that had finished and lost it, each with why.
         self.dependencies = Dependencies(history, evidence)
         self._order = in_running_order({name: v.job.upstream for name, v in self.jobs.items()})
 
@@ -93,9 +98,26 @@ class Plan:
             ours = {trial.id for trial in self.trials}
             others = (trial for trial in self._earlier.values() if trial.job not in self.jobs)
             self.trials += [trial for trial in others if trial.id not in ours]
+        elif adds:
+            ours = {trial.id for trial in self.trials}
+            for trial in self._earlier.values():
+                if trial.job not in self.jobs and trial.id not in ours:
+                    self._drop(trial, f"another job, {trial.job}")
         for name in self.jobs:
             self._withdraw_rows_below(name)
         self._sort_trials()
+
+    def is_asked_for(self, trial: Trial) -> bool:
+        """Returns whether this launch answers for the trial, rather than only keeps its row."""
+        return trial.job in self.jobs and trial.id not in self._carried
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"the table no longer has {counted(count, 'finished trial')} of earlier commands "
+            f"({why}). To have them back, give their values again. history.parquet keeps them."
+            for why, count in Counter(self._dropped.values()).items()
+        ]
 
     @property
     def trials_to_be_chosen(self) -> int:
@@ -132,7 +154,7 @@ class Plan:
     @property
     def done_already(self) -> int:
         """How many trials of the chosen jobs have their result from an earlier launch."""
-        decided = sum(t.job in self.jobs and t.given != UNDECIDED for t in self.trials)
+        decided = sum(self.is_asked_for(t) and t.given != UNDECIDED for t in self.trials)
         return decided - len(self.work)
 
     @property
@@ -234,6 +256,8 @@ class Plan:
         job, provenance_id = version.job, version.provenance_id
         self.dependencies.begin(job)
         self.add(expand(job, provenance_id))
+        if self._adds:
+            self._carry_over(version)
         if job.search is None:
             return
         sampled = self._sampled[job.name] = defaultdict(list)
@@ -243,6 +267,34 @@ class Plan:
                 sampled[canonical(fixed)].append(trial)
         for fixed in value_sets(job):
             self._add_search(version, fixed)
+
+    def _carry_over(self, version: JobVersion) -> None:
+        """Keeps the rows of the job's earlier settings that have a run that counts. None is run."""
+        job, ours = version.job, {trial.id for trial in self.trials}
+        settings: dict[str, list[Trial]] = defaultdict(list)
+        for trial in self._earlier.values():
+            if trial.job != job.name or trial.id in ours:
+                continue
+            if job.name in self._fresh_jobs:
+                self._drop(trial, "--fresh")
+                continue
+            trial = self._judged(
+                replace(trial, provenance_id=version.provenance_id, score=job.score)
+            )
+            current = self.history.current_run(trial)
+            if (current is None or current.status.is_done) and (work := self._work_for(trial)):
+                self._drop(trial, work.reason)
+                trial = self._set_aside(trial) if current else trial
+            settings[canonical(trial.values)].append(trial)
+        # A setting stays whole, since without its failed repeats its mean would look complete.
+        for repeats in settings.values():
+            if any(map(self.history.current_run, repeats)):
+                self.trials += repeats
+                self._carried.update(trial.id for trial in repeats)
+
+    def _drop(self, trial: Trial, why: str) -> None:
+        if (run := self._shown_run(trial)) and run.status.is_done:
+            self._dropped[trial.id] = why
 
     def _add_search(self, version: JobVersion, fixed: Values) -> None:
         job, provenance_id = version.job, version.provenance_id
