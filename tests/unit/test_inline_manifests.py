@@ -6,7 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfjobs.core.errors import UsageError
-from tfjobs.manifest.inline import manifest_from, parse_values
+from tfjobs.manifest.inline import manifest_from, parse_value, split_values
+
+
+def parse_values(words):
+    typed = split_values(words).items()
+    return {name: [parse_value(name, text) for text in texts] for name, texts in typed}
 
 
 @pytest.mark.parametrize(

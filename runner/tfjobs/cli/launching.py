@@ -51,16 +51,37 @@ def launch(
     metavar="PATH[=AT]",
     help="A data folder, and where the script expects it. May be repeated.",
 )
+@click.option(
+    "--pass-env",
+    multiple=True,
+    metavar="NAME",
+    help="A variable to pass to the trials. May be repeated.",
+)
+@click.option(
+    "--set",
+    "keys",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Any other key of a job, such as resources.memory=4GiB. May be repeated.",
+)
 @click.option("--save", type=PATH, metavar="FILE", help="Also write the sweep as a manifest.")
 @metric_option
 @goal_option
 @launch_options
 @json_option
-def sweep(script: str, values: list[str], repeats: int, data: list[str], **options: Any) -> int:
+def sweep(
+    script: str,
+    values: list[str],
+    repeats: int,
+    data: list[str],
+    pass_env: list[str],
+    keys: list[str],
+    **options: Any,
+) -> int:
     """Sweep a script or notebook with no manifest, and print the table."""
     from ..commands.run import Sweep, run
 
-    return run(Sweep(script, values, repeats, data), **options)
+    return run(Sweep(script, values, repeats, data, pass_env, keys), **options)
 
 
 @click.command()

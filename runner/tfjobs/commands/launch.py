@@ -37,12 +37,14 @@ def run(
     as_json: bool,
     *,
     load: Callable[[], Manifest] | None = None,
+    advice: Callable[[str], str] = lambda _: "",
     afterwards: Callable[[LaunchSummary], None] | None = None,
     **options: Any,
 ) -> int:
     """Launches the manifest, prints how it ended, and returns the exit status.
 
-    `load` makes the manifest, in place of reading it. `afterwards` prints more after the summary.
+    `load` makes the manifest, in place of reading it. `advice` returns what is to follow an error
+    or the summary's notes, and `afterwards` prints more after the summary.
     """
     streams.carry_on_without_output()
     interrupts = Interrupts(hang_up=True)
@@ -51,13 +53,13 @@ def run(
         try:
             with interrupts.raised():
                 summary = _run(load or manifest, options, interrupts, quiet=quiet, as_json=as_json)
-            _print_summary(summary, quiet=quiet, as_json=as_json)
+            _print_summary(summary, advice, quiet=quiet, as_json=as_json)
             if afterwards and not (quiet or as_json):
                 afterwards(summary)
         except KeyboardInterrupt:
             failure, interrupted = _Failure(EXIT_INTERRUPTED, "interrupted"), True
         except TfjobsError as error:
-            failure = _Failure(error.exit_status, str(error))
+            failure = _Failure(error.exit_status, f"{error}{advice(str(error))}")
         except Exception as error:
             traceback.print_exc()
             fault = f"a fault in tfjobs itself ended the launch: {error!r}"
@@ -108,7 +110,9 @@ def _run(
     return run_launch(loaded, Options(**chosen), progress, interrupts)
 
 
-def _print_summary(summary: LaunchSummary, *, quiet: bool, as_json: bool) -> None:
+def _print_summary(
+    summary: LaunchSummary, advice: Callable[[str], str], *, quiet: bool, as_json: bool
+) -> None:
     from ..analysis.summary import as_text
 
     if as_json:
@@ -119,10 +123,10 @@ def _print_summary(summary: LaunchSummary, *, quiet: bool, as_json: bool) -> Non
                 f"the summary could not be written to standard output: {error.strerror}. "
                 f"The results are intact in {summary.results}."
             )
-    elif not quiet:
-        say(as_text(summary))
-    elif summary.exit_status:
-        say(as_text(summary).strip())
+    elif summary.exit_status or not quiet:
+        errors = (failure.error or "" for failure in summary.failures)
+        text = as_text(summary) + advice("\n".join([*errors, *summary.notes]))
+        say(text.strip() if quiet else text)
 
 
 def _notify(command: str, summary_json: str) -> None:

@@ -17,6 +17,7 @@ from .output import say
 if TYPE_CHECKING:
     from ..core.goals import Goal
     from ..manifest import Manifest
+    from ..results.folder import ResultsFolder
     from ..results.summary import LaunchSummary
 
 
@@ -28,6 +29,8 @@ class Sweep:
     values: Sequence[str]
     repeats: int
     data: Sequence[str]
+    pass_env: Sequence[str]
+    keys: Sequence[str]
 
 
 def run(
@@ -47,24 +50,39 @@ def run(
         on_finish,
         as_json,
         load=lambda: _manifest(sweep, save, options["out"]),
+        advice=_advice,
         afterwards=lambda summary: _print_table(summary, metric, goal),
         **options,
     )
 
 
+def _advice(message: str) -> str:
+    from ..manifest.inline import advice_on_flags
+
+    return advice_on_flags(message)
+
+
 def _manifest(sweep: Sweep, save: Path | None, out: Path | None) -> Manifest:
     from ..launching.batch import read_batch, results_for
-    from ..manifest.inline import manifest_from
-    from .init import software_for
+    from ..manifest.inline import manifest_from, set_key
 
     if save:
         _require_savable(save)
-    content: dict[str, Any] = {"jobs": [_job(sweep)]}
+    job = _job(sweep)
+    for word in sweep.keys:
+        set_key(job, word)
+    bare = manifest_from({"jobs": [job]}, "command line")
+    bare.document.raise_problems()
+    values = _values(sweep.values, bare, results_for(bare, out)).items()
+    params = {name: each[0] for name, each in values if len(each) == 1}
+    grid = {name: each for name, each in values if len(each) > 1}
+    stated = job.pop("software", {})
+    keys = {"run": job["run"], "params": params, "grid": grid}
+    content: dict[str, Any] = {"jobs": [{key: its for key, its in keys.items() if its} | job]}
+    if software := _software(bare, stated):
+        content = {"software": software, **content}
     manifest = manifest_from(content, "command line")
     manifest.document.raise_problems()
-    if software := software_for(manifest.root, manifest.jobs[0].run):
-        content = {"software": software, **content}
-        manifest = manifest_from(content, "command line")
     if save:
         read_batch(manifest, results_for(manifest, out))  # A sweep with a mistake is not saved.
         # The name keeps the saved manifest in the same results folder.
@@ -74,19 +92,58 @@ def _manifest(sweep: Sweep, save: Path | None, out: Path | None) -> Manifest:
 
 
 def _job(sweep: Sweep) -> dict[str, Any]:
-    from ..manifest.inline import parse_values
-
     if sweep.script.endswith((".json", ".jsonc")):
         raise UsageError(f"`run` takes a script. For a manifest: tfjobs launch {sweep.script}")
-    values = parse_values(sweep.values).items()
     keys = {
         "run": sweep.script,
-        "params": {name: each[0] for name, each in values if len(each) == 1},
-        "grid": {name: each for name, each in values if len(each) > 1},
         "repeats": sweep.repeats,
         "data": list(map(_data_entry, sweep.data)),
+        "pass_env": list(dict.fromkeys(sweep.pass_env)),
     }
     return {key: value for key, value in keys.items() if value}
+
+
+def _values(words: Sequence[str], bare: Manifest, results: ResultsFolder) -> dict[str, list[Any]]:
+    """Returns each name's values, each of the type that its destination takes."""
+    from tfjobs_worker.protocol import plain_name
+
+    from ..manifest.inline import Kind, Takes, parse_value, split_values
+    from ..results.records import read_plan
+    from ..source.value_kinds import kinds_of
+    from .init import sources_for
+
+    [job], typed = bare.jobs, split_values(words)
+    if not typed:
+        return {}
+    if not job.function and len(set(map(plain_name, typed))) == len(typed):
+        # With `lr` after `LR`, the table is to have one column, and equal trials are to be reused.
+        earlier = (trial for trial in read_plan(results) if trial.job == job.name)
+        spellings = {plain_name(name): name for trial in earlier for name in trial.values}
+        typed = {spellings.get(plain_name(name), name): texts for name, texts in typed.items()}
+    # A value may name a config file, which has the keys that other values go to.
+    as_text = Kind(Takes.FLAG_TEXT)
+    grid = {n: [parse_value(n, text, as_text) for text in texts] for n, texts in typed.items()}
+    sources, layout = sources_for(bare.root, job.run)
+    kinds = kinds_of(sources, job.model_copy(update={"grid": grid}), layout)
+    return {n: [parse_value(n, text, kinds.get(n)) for text in texts] for n, texts in typed.items()}
+
+
+def _software(bare: Manifest, stated: dict[str, Any]) -> dict[str, Any]:
+    """Returns what `--set` has stated, with the other packages that the code needs."""
+    from ..manifest.requirements import TENSORFLOW_NAMES, parse_requirement
+    from .init import software_for
+
+    [job] = bare.jobs
+    if job.software.image:
+        return stated
+    named = {its.name for its in map(parse_requirement, job.software.requirements) if its}
+    named |= {*TENSORFLOW_NAMES, "keras"} if job.software.tensorflow else set()
+    found = software_for(bare.root, job.run).get("requirements", [])
+    others = [
+        text for text in found if not (its := parse_requirement(text)) or its.name not in named
+    ]
+    requirements = [*others, *job.software.requirements]
+    return stated | ({"requirements": requirements} if requirements else {})
 
 
 def _data_entry(word: str) -> str | dict[str, str]:

@@ -1,0 +1,114 @@
+"""Whether the place that a value goes to takes text, as far as the code's own text shows.
+
+A manifest tells 1.10 from "1.10" itself. A command line does not, so `tfjobs run` has to ask.
+"""
+
+import ast
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tfjobs_worker.protocol import plain_name
+
+from ..manifest import Job
+from ..manifest.inline import Kind, Takes
+from .flags import Flag, find_flags, literal
+from .layout import Layout
+from .program import Program
+from .routing import Routes, route_job
+from .search_path import widened
+from .usage import last_name
+
+_TEXT_TYPES = {"str", "STRING", "Path", "Choice", "File", "FileType"}
+_OTHER_TYPES = {"int", "float", "bool", "INT", "FLOAT", "BOOL", "IntRange", "FloatRange"}
+_TEXT_IN_ABSL = {"DEFINE_string", "DEFINE_enum", "DEFINE_multi_string", "DEFINE_list"}
+# These stand where a number may go too: a word of Keras's, and Hydra's gaps and interpolations.
+_PLACEHOLDER = re.compile(r"auto|\?\?\?|\$\{.*\}")
+
+
+def kinds_of(sources: Mapping[str, bytes], job: Job, layout: Layout) -> dict[str, Kind]:
+    """Returns the kind of each of the job's values that has somewhere to go."""
+    routes = route_job(sources, job, layout)
+    flags, arguments = [], {}
+    if routes.imports:
+        program = Program.read(sources, routes.imports[0], layout, as_main=not job.function)
+        flags = find_flags(widened(program, sources, layout)).defined
+        arguments = _arguments(program, job.function)
+    found = {}
+    for name, destination in routes.destinations.items():
+        named = [f for f in flags if routes.flags.get(name, plain_name(name)) in f.spellings]
+        flag = next((f for f in named if f.place in destination.places), None)
+        if name in routes.constants or name in routes.settings:
+            found[name] = _of_a_literal(name, routes)
+        elif flag := flag or (named[0] if named and not destination.places else None):
+            found[name] = _of_a_flag(flag)
+        elif job.function and not destination.target.startswith("sys.argv"):
+            found[name] = arguments.get(plain_name(name), Kind())
+        else:
+            found[name] = Kind(Takes.UNSEEN_TEXT)
+    return found
+
+
+def _like(default: Any) -> Kind:
+    """Returns the kind of a variable that the code gives this value."""
+    if isinstance(default, list | tuple) and default and all(isinstance(i, str) for i in default):
+        return Kind(Takes.TEXT, tuple(default))
+    is_text = isinstance(default, str) and not _PLACEHOLDER.fullmatch(default)
+    return Kind(Takes.TEXT, (default,)) if is_text else Kind()
+
+
+def _of_a_literal(name: str, routes: Routes) -> Kind:
+    if constant := routes.constants.get(name):
+        return _like(literal(constant.binding.value))
+    setting = routes.settings[name][-1]
+    if setting.places and setting.places[0].rpartition(":")[0].endswith((".ini", ".cfg")):
+        return Kind(Takes.UNSEEN_TEXT)  # All is text there, until the script converts it.
+    return _like(setting.default)
+
+
+def _of_a_flag(flag: Flag) -> Kind:
+    assert flag.call is not None
+    options = {keyword.arg: keyword.value for keyword in flag.call.keywords}
+    called, default, action = (
+        last_name(flag.call.func),
+        literal(flag.default),
+        options.get("action"),
+    )
+    kind = options.get("type")
+    choices = kind.args[0] if isinstance(kind, ast.Call) and kind.args else options.get("choices")
+    known = [default, *(its if isinstance(its := literal(choices), list | tuple) else ())]
+    words = tuple(word for word in known if isinstance(word, str))
+    is_a_list = literal(action) in ("append", "extend") or "multiple" in options
+    is_a_list |= literal(options.get("nargs", ast.Constant("?"))) != "?"
+    is_a_list |= called in ("DEFINE_multi_string", "DEFINE_list")
+    text = Kind(Takes.TEXT if is_a_list else Takes.FLAG_TEXT, words)
+    if called.startswith("DEFINE"):
+        return text if called in _TEXT_IN_ABSL else Kind()
+    if kind is not None:
+        name = last_name(kind.func if isinstance(kind, ast.Call) else kind)
+        others = Kind() if name in _OTHER_TYPES else Kind(Takes.UNSEEN_TEXT)
+        return text if name in _TEXT_TYPES else others
+    is_a_switch = (action and not is_a_list) or options.keys() & {"is_flag", "count"}
+    if is_a_switch or any(type(its) in (bool, int, float) for its in known):
+        return Kind()
+    if flag.default is None or default is None or _like(default).takes is Takes.TEXT or words:
+        return text
+    return Kind() if isinstance(default, list | tuple) else Kind(Takes.UNSEEN_TEXT)
+
+
+def _arguments(program: Program, name: str | None) -> dict[str, Kind]:
+    """Returns the kinds of the entry function's arguments."""
+    body, found = program.modules[0].tree.body, {}
+    for function in (s for s in body if isinstance(s, ast.FunctionDef) and s.name == name):
+        given = function.args
+        by_position = [*given.posonlyargs, *given.args]
+        defaults = [None] * (len(by_position) - len(given.defaults)) + list(given.defaults)
+        pairs = zip(by_position + given.kwonlyargs, defaults + given.kw_defaults, strict=True)
+        for argument, default in pairs:
+            kind = _like(literal(default))
+            if argument.annotation:
+                types = set(re.findall(r"\w+", ast.unparse(argument.annotation)))
+                is_text = types & _TEXT_TYPES and not types & _OTHER_TYPES
+                kind = Kind(Takes.TEXT, kind.words) if is_text else Kind()
+            found[plain_name(argument.arg)] = kind
+    return found
