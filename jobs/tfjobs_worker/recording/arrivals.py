@@ -102,6 +102,9 @@ def is_same(given: Any, found: Any) -> bool:
             return bool(float(str(found)) == given)
         return str(found).replace('"', "'").lower() == str(given).lower()
     if isinstance(given, str):
+        with suppress(ValueError):  # An INI file's "0.50" is read as a number.
+            if isinstance(found, numbers.Real) and float(given) == found:
+                return True
         is_plain = isinstance(found, str | PurePath | numbers.Real)
         return is_plain and given in (str(found), getattr(found, "name", None), found)
     if isinstance(given, list):
