@@ -76,7 +76,7 @@ def test_each_trial_gets_a_fresh_process_with_its_values_seed_and_environment(pr
             return {
                 "double": 2 * size, "seed": seed, "draw": random.random(), "visits": sys.visits,
                 "threads": os.environ["TF_NUM_INTRAOP_THREADS"], "set": os.environ["SET"],
-                "passed": os.environ["PASSED"], "leaked": "PRIVATE" in os.environ,
+                "passed": os.environ["PASSED"], "leaked": "PRIVATE" in list(os.environ),
             }
         """,
         run="train.py:train",

@@ -28,7 +28,8 @@ SCRIPT = """
         places = ["inside", "/content", outside, "/", os.environ["HOME"]]
         return {
             "user": os.getuid(), "container": os.environ["APPTAINER_NAME"],
-            "set": os.environ["SET"], "leaked": "PRIVATE" in os.environ, "home": os.environ["HOME"],
+            "set": os.environ["SET"], "leaked": "PRIVATE" in list(os.environ),
+            "home": os.environ["HOME"],
             "interfaces": " ".join(name for _, name in socket.if_nameindex()),
             "writable": " ".join(filter(can_write, places)),
         }

@@ -103,7 +103,8 @@ def test_secrets_stay_secret_code_is_uploaded_once_and_clean_leaves_nothing(proj
             return {
                 "length": len(os.environ["TOKEN"]), "plain": os.environ["PLAIN"],
                 "read": open("claimed/a.txt").read() + ", " + open("/content/b.txt").read(),
-                "has_more": os.path.exists("/var/run/secrets") or "AWS_ACCESS_KEY_ID" in os.environ,
+                "has_more": os.path.exists("/var/run/secrets")
+                or "AWS_ACCESS_KEY_ID" in list(os.environ),
             }
         """,
         run="train.py:train",

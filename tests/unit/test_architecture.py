@@ -51,7 +51,12 @@ def test_only_its_executor_imports_docker():
 
 def test_the_worker_needs_only_what_every_image_has():
     tops = {name.partition(".")[0] for _, name in imports(WORKER)}
-    assert tops - sys.stdlib_module_names == {"numpy", "psutil", "pyarrow", "tensorflow"}
+    assert tops - sys.stdlib_module_names - {WORKER.name} == {
+        "numpy",
+        "psutil",
+        "pyarrow",
+        "tensorflow",
+    }
 
 
 def test_help_imports_nothing_heavy():

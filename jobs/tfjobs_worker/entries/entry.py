@@ -16,6 +16,7 @@ from typing import Any
 from ..protocol import Request
 from ..protocol.cells import is_from_a_notebook
 from ..system.announcing import announce, unrecorded
+from ..variables.watching import watch_child_processes
 from . import loop_rewriting, notebook, python_reads
 from .values import Values
 
@@ -26,6 +27,7 @@ _worker_main = sys.modules["__main__"]  # held, so that replacing it does not te
 def run_entry(request: Request, values: Values) -> Any:
     script = Path(request.work_dir, request.target) if request.target.endswith(".py") else None
     set_import_path(request)
+    watch_child_processes()
     loop_rewriting.install(request.work_dir)
     python_reads.install(request)
     sys.path.insert(0, str(script.parent) if script else request.work_dir)

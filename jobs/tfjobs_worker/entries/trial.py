@@ -24,6 +24,7 @@ from ..resume.session import Session
 from ..system import secrets
 from ..system.memory import Gauges, loaded_allocator
 from ..system.shutdown import finish_user_code, leave
+from ..variables import watching
 from . import failures, flags, hooks, writes
 from .entry import run_entry
 from .inevitable import is_inevitable
@@ -58,6 +59,7 @@ def _run(
     recorder.fact(allocator=loaded_allocator())
     session, values, arrivals = set_up(files, request, recorder)
     probe.install(files, request, recorder)
+    watching.watch(files)
     environment = dict(os.environ)
     try:
         returned = run_entry(request, values)
@@ -172,6 +174,7 @@ def _follow_spawned_children(spawn: Any, files: AttemptFiles) -> None:
 def join_trial(folder: str, started_from: list[tuple[str, int]], passed: dict[str, str]) -> None:
     if Session.current is None:
         secrets.install(Secrets(passed))
+        watching.join_the_trial()
         places.inherited[:] = started_from
         files = AttemptFiles(Path(folder))
         request = read_record(files.request, Request)

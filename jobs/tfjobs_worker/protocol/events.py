@@ -228,6 +228,13 @@ class ValueSeen(Event, kind="value"):
     detail: str
 
 
+@dataclass
+class VariableUnset(Event, kind="unset"):
+    """The user's code asked for an environment variable, and there was none."""
+
+    name: str
+
+
 class WorkerFacts(TypedDict, total=False):
     """What a trial says about itself. A later value of a name replaces the earlier one."""
 

@@ -32,18 +32,11 @@ from .base import Finding, Level, Refusal, Runtime, Say, Termination
 from .docker.settings import client_variables
 from .foreground import ForegroundExecutor, run_as_a_child
 from .fork import ForkingRunner
-from .proxies import PROXY_VARIABLES
 from .runner import Runner, Task
+from .variables import INHERITED
 
 # Every process of a task inherits this variable. Unlike a process id, it is never another's.
 _MARKER = "TFJOBS_ATTEMPT"
-# As in a container, the rest of the launcher's environment does not reach a trial.
-_INHERITED = (
-    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "KERAS_HOME"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "XDG_CACHE_HOME"),
-    *PROXY_VARIABLES,
-    *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
-)
 
 
 @functools.cache
@@ -89,7 +82,7 @@ def _safe_to_fork_on_macos() -> dict[str, str]:
 
 
 def environment_of(task: Task) -> dict[str, str]:
-    env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    env = {name: os.environ[name] for name in INHERITED if name in os.environ}
     env["PATH"] = f"{os.path.dirname(task.runtime.python)}:{env.get('PATH', os.defpath)}"
     if sys.platform == "darwin":
         env |= _safe_to_fork_on_macos()

@@ -29,6 +29,7 @@ from ..source.own_output import output_files
 from ..source.placed_data import mounts_for_placed_data, require_data_in_place
 from ..source.project import Project
 from ..source.routing import Routes, route_job
+from .environment import refused_reads
 
 
 @dataclass(frozen=True)
@@ -223,6 +224,8 @@ def require_runnable(batch: Batch, executor: Executor) -> None:
             report(job, ("data",), str(error))
         for name in job.missing_variables():
             report(job, ("pass_env",), f"{name} is not set; set it, or remove it from the list")
+        for problem in refused_reads(job, batch.jobs[job.name].routes.variables):
+            report(job, ("pass_env",), problem)
         wanted = job.resources
         for key, amount, most, shown in (
             ("cpus", wanted.cpus, capacity.cpus, capacity.cpus),

@@ -45,7 +45,6 @@ _GOOD_ENDINGS: dict[ScriptEnding, AttemptStatus] = {
 _BAD_ENDINGS: dict[ScriptEnding, Cause] = {
     ScriptEnding.ERROR: Cause.ERROR,
     ScriptEnding.UNUSED_VALUE: Cause.ERROR,
-    ScriptEnding.REFUSED: Cause.ERROR,
     ScriptEnding.OUT_OF_MEMORY: Cause.OUT_OF_MEMORY,
     ScriptEnding.GPU_OUT_OF_MEMORY: Cause.GPU_OUT_OF_MEMORY,
     ScriptEnding.REPLAY_MISMATCH: Cause.REPLAY_MISMATCH,
@@ -125,6 +124,8 @@ def _judge(
     """Weighs three accounts: the executor's, the supervisor's and the script's, in its journal."""
     stopped_for, end = process.stopped_for if process else None, journal.end
 
+    if end and end.ending is ScriptEnding.REFUSED:
+        return _failed(Cause.ERROR, end.error)
     # A script may answer SIGTERM by finishing early and exiting with 0. That is no result.
     was_stopped = stopped_for or termination.out_of_memory or termination.cause
     if process and process.code == 0 and not was_stopped:

@@ -53,7 +53,11 @@ def summarise(journal: Iterable[events.Event]) -> JournalSummary:
                 summary.facts = summary.facts.updated(Facts.model_validate(event.values))
             case events.Note() if event.text not in summary.notes:
                 summary.notes.append(event.text)
-            case events.End():
+            case events.VariableUnset():
+                names = sorted({*summary.facts.unset_variables, event.name})
+                summary.facts = summary.facts.updated(Facts(unset_variables=names))
+            # A child process may be refused just before the main one ends well.
+            case events.End() if not summary.end or summary.end.ending is not ScriptEnding.REFUSED:
                 summary.end = event
     summary.metrics = fitted | tested | logged
     if names_its_models:

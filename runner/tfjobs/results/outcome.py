@@ -39,6 +39,8 @@ class Facts(BaseModel, frozen=True):
     """Whether it ended while it was still replaying the script up to its checkpoint."""
     resumed_exactly: bool = True
     """False if random draws or times differed from those of an uninterrupted run."""
+    unset_variables: list[str] = Field(default_factory=list)
+    """The variables that the user's code read and found unset. `APP_*` stands for a prefix."""
 
     # The host adds these.
     steps: int = 0

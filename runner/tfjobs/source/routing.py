@@ -18,6 +18,7 @@ from .layout import Layout
 from .program import Program, argument_names, module_path
 from .search_path import widened
 from .usage import Usage
+from .variables import certain_reads
 from .ways import Settings, arguments, synonyms, top_level
 from .ways.base import Context, Setting, Unroutable, WatchedSetting, listed
 from .ways.keras_calls import KerasSetting
@@ -52,6 +53,8 @@ class Routes:
     problems: dict[str, str] = field(default_factory=dict)
     imports: list[str] = field(default_factory=list)
     """The paths of the script, and of the project's modules that its text leads to."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """The environment variables that the code is sure to read, each with its place."""
     entry_problem: str | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -87,6 +90,7 @@ def route_job(
         program = Program.read(sources, entry, layout, as_main=not job.function)
     routes = Router(sources, program, job, layout, sizes).route_all()
     routes.warnings[:0] = _live_imports(program.imports, layout)
+    routes.variables = certain_reads(program, job.function, [SEED, *job.value_names])
     if job.isolation == "fork":
         routes.entry_problem = routes.entry_problem or _setting_too_late_for_fork(program, job)
     return routes

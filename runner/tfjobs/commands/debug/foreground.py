@@ -172,7 +172,7 @@ def _spec(
         id=attempt,
         request=request,
         runtime=runtime,
-        env=trial_environment(job, stored.cpus),
+        env=trial_environment(job, stored.cpus, refuses=False),
         network=job.network,
         snapshot=original.code,
         rewritten=hand_over(original.routes, stored.values).files,

@@ -1,0 +1,134 @@
+"""Hooking `os.environ`, through which Python reads every variable."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+from .. import user_code
+from ..protocol import AttemptFiles, Request, ScriptEnding, events, read_record
+from ..protocol.cells import place_of
+from ..protocol.variables import WITHHELD, matches, why_refused
+from ..system.announcing import unrecorded
+from . import readers
+
+_TRIAL = "TFJOBS_TRIAL"  # It tells a child the id of the trial's main process, and its folder.
+_Environ: Any = os._Environ
+_get, _delete, _iterate = _Environ.__getitem__, _Environ.__delitem__, _Environ.__iter__
+
+
+def watch(files: AttemptFiles) -> None:
+    """Starts watching. The trial's main process calls it."""
+    os.environ[_TRIAL] = f"{os.getpid()} {files.folder}"
+    _Watch(files, os.getpid()).install()
+
+
+def watch_child_processes() -> None:
+    """Has each Python that the trial starts run our `sitecustomize`."""
+    if _TRIAL in os.environ:
+        path = os.environ["PYTHONPATH"]
+        worker_root = path.rpartition(os.pathsep)[2]  # The supervisor has put it last.
+        startup = os.path.join(worker_root, *__name__.split(".")[:-1], "startup")
+        os.environ["PYTHONPATH"] = f"{startup}{os.pathsep}{path}"
+
+
+def join_the_trial() -> None:
+    """Starts watching in a new Python process, unless that has been done."""
+    if _TRIAL in os.environ and _Environ.__getitem__ is _get:
+        pid, _, folder = os.environ[_TRIAL].partition(" ")
+        files = AttemptFiles(Path(folder))
+        with suppress(OSError), unrecorded():  # It may run in a sandbox, or as another user.
+            user_code.install(read_record(files.request, Request))
+            _Watch(files, int(pid)).install()
+
+
+class _Watch:
+    def __init__(self, files: AttemptFiles, main_pid: int) -> None:
+        self._files, self._main_pid = files, main_pid
+        self._settled: set[str] = set()
+
+    def install(self) -> None:
+        def get(environ: Any, key: Any) -> Any:
+            try:
+                return _get(environ, key)
+            except KeyError:
+                self._missed(os.fsdecode(key), sys._getframe(1))
+                raise
+
+        def delete(environ: Any, key: Any) -> None:
+            _delete(environ, key)
+            self._removed(os.fsdecode(key))
+
+        def iterate(environ: Any) -> Iterator[Any]:
+            for frame, name, ignore_case in readers.looked_up_in_a_copy(sys._getframe(1)):
+                if name not in _iterate(os.environ):
+                    self._found_unset(name, frame, ignore_case=ignore_case)
+            keys: Iterator[Any] = _iterate(environ)
+            return keys
+
+        _Environ.__getitem__, _Environ.__delitem__, _Environ.__iter__ = get, delete, iterate
+
+    def _missed(self, name: str, caller: FrameType) -> None:
+        if name not in self._settled and (frame := readers.users_frame_behind(caller)):
+            if readers.only_removes(caller):
+                self._removed(name)
+            else:
+                self._found_unset(name, frame)
+
+    def _removed(self, name: str) -> None:
+        """From here on the variable is unset under plain Python too, also for child processes."""
+        if (withheld := _withheld()) is not None and f"-{name}" not in withheld:
+            others = (other for other in withheld if other != name)
+            os.environ[WITHHELD] = " ".join([*others, f"-{name}"])
+
+    def _found_unset(self, read: str, frame: FrameType, *, ignore_case: bool = False) -> None:
+        withheld = _withheld()
+        if read in self._settled or withheld is None or f"-{read}" in withheld:
+            return
+        for name in withheld:
+            is_read = matches(read, name.upper() if ignore_case else name)
+            if is_read and name not in _iterate(os.environ):
+                self._refuse(name, frame)
+        self._settled.add(read)
+        self._record(events.VariableUnset(read))
+
+    def _refuse(self, name: str, frame: FrameType) -> NoReturn:
+        """Ends the trial with no exception, since the script could catch one."""
+        try:
+            path = frame.f_globals.get("__file__") or frame.f_code.co_filename
+            place = user_code.current().name_of(path)
+            if user_code.is_workers(path):
+                place = "the script"
+            elif path == frame.f_code.co_filename:
+                place = place_of(place, linecache.getlines(path), frame.f_lineno)
+            problem = why_refused(name, place)
+            self._record(events.End(ScriptEnding.REFUSED, problem))
+            sys.stdout.flush()
+            os.write(2, f"tfjobs: {problem}\n".encode(errors="replace"))
+        finally:
+            if os.getpid() != self._main_pid:
+                with suppress(OSError):
+                    os.kill(self._main_pid, signal.SIGKILL)
+            os._exit(1)
+
+    def _record(self, event: events.Event) -> None:
+        with suppress(OSError), unrecorded(), self._files.journal.open("ab", buffering=0) as file:
+            file.write(event.as_line())  # On a full disk the trial fails anyway.
+
+
+def _withheld() -> list[str] | None:
+    """Returns the withheld names, and with a `-` before them those that the script has removed.
+
+    They are kept in the environment, so a script that clears or restores that does so with them.
+    """
+    try:
+        return list(_get(os.environ, WITHHELD).split())
+    except KeyError:
+        return None
