@@ -10,6 +10,9 @@ from support import Project
 from tfjobs.core.errors import MachineError
 from tfjobs.executors.docker import loopback
 from tfjobs.executors.docker.info import EngineInfo
+from tfjobs.executors.kubernetes.refusals import in_the_manifest
+from tfjobs.executors.slurm.cluster import Cluster
+from tfjobs.manifest.load import load_manifest
 
 SCRIPT = """
     import http.client
@@ -66,3 +69,12 @@ def test_an_engine_with_another_loopback_is_refused(monkeypatch, tmp_path, trait
 def test_another_word_for_the_network_is_refused(project):
     project.job("", network="bridge")
     assert 'network: use true, false, or "host"' in project.launch(expect=2).output
+
+
+def test_clusters_refuse_the_key(project):
+    project.job("", network="host")
+    manifest = load_manifest(project.root / "manifest.json")
+    [job] = manifest.jobs
+    nodes = SimpleNamespace(_all_nodes=[], _settings=manifest.slurm)
+    for [(place, problem)] in (Cluster.refusals(nodes, job), in_the_manifest(job, manifest, None)):
+        assert place == ("network",) and "cannot reach this machine's loopback" in problem

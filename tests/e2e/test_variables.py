@@ -148,3 +148,19 @@ def test_what_is_no_reason_to_refuse(tmp_path, executor):
     [outcome] = project.results.glob("trials/*/*/*/outcome.json")
     unset = load(outcome, Outcome).facts.unset_variables
     assert unset == ["IN_CHILD", "NOWHERE", "SSH_TTY", "TERM"]
+
+
+def test_a_traced_function_reads_for_the_user_and_tensorflow_for_itself(project):
+    script = """
+        import os
+        import tensorflow as tf
+
+        @tf.function
+        def step(x):
+            return x * float(os.getenv("OTHER", 1)) * float(os.getenv("LR", 1))
+
+        step(tf.constant(1.0))
+    """
+    project.job(script)
+    project.launch(env=here(LR="0.5", AUTOGRAPH_STRICT_CONVERSION="0"), expect=1)
+    assert project.trial().error.startswith("train.py reads LR")

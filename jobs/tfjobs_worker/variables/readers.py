@@ -17,7 +17,7 @@ _GO_BETWEENS = (
     "tfjobs_worker.entries.colab",
 )
 # Within a `tf.function`, these make the calls of the user's code.
-_AUTOGRAPH_CALLERS = ("converted_call", "_call_unconverted")
+_AUTOGRAPH_CALLERS = ("converted_call", "_call_unconverted", "_fall_back_unconverted")
 # These packages read the variables that the user has declared as settings.
 _SETTINGS_READERS = {
     *("configargparse", "decouple", "dotenv", "dynaconf", "environ", "environs", "envparse"),
