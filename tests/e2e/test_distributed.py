@@ -6,6 +6,13 @@ import pytest
 
 from support import OLDER_TENSORFLOWS, ROOT, Project
 
+# These cannot be recycled. For each, the words that the summary must have.
+DECLINED = {
+    "iterator": "position on each device cannot be saved",
+    "captured": "which a graph iterates over",
+    "passed": "which a graph iterates over",
+}
+
 
 def compare(project, cases, **keys):
     shutil.copy(ROOT / "tests" / "fixtures" / "distributed_cases.py", project.root / "train.py")
@@ -21,13 +28,13 @@ def compare(project, cases, **keys):
         off, recycled = trials.loc["off", case], trials.loc["recycled", case]
         assert recycled.metric_weights == off.metric_weights, case
         assert recycled.resumed_exactly, case
-        assert recycled.recycles == recycled.attempts - 1 == (case != "iterator"), summary
+        assert recycled.recycles == recycled.attempts - 1 == (case not in DECLINED), summary
+        assert DECLINED.get(case, "") in summary
     assert "started over" not in summary
-    assert ("position on each device cannot be saved" in summary) == ("iterator" in cases)
 
 
 def test_the_shuffle_goes_on_after_a_recycle(tmp_path, executor):
-    others = ["arrays", "steps", "given", "loop", "iterator"] if executor == "process" else []
+    others = ["arrays", "steps", "given", "loop", *DECLINED] if executor == "process" else []
     compare(Project(tmp_path, executor), ["fits", *others])
 
 

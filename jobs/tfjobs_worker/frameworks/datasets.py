@@ -17,6 +17,7 @@ from ..resume.errors import NotUnderstood
 from ..resume.handler import Handler, constant
 
 _PASSES = "_tfjobs_passes"
+_IN_A_GRAPH = "_tfjobs_in_a_graph"
 _SOURCE = "_tfjobs_dataset"
 _FAIL_ON_EXTERNAL_STATE = 2
 _UNTRACKED_OPS = ("Random", "PyFunc", "Shuffle", "GeneratorDataset", "TruncatedNormal")
@@ -55,11 +56,28 @@ def count_passes(tf: Any) -> None:
     """
     for cls in (tf.data.Dataset, *_distributed_classes()):
         cls.__iter__ = _counted(cls.__iter__)
+    handle = tf.data.Dataset._variant_tensor
+
+    def noting_captures(dataset: Any) -> Any:
+        tensor = handle.fget(dataset)
+        if tf.inside_function() and isinstance(tensor, tf.__internal__.EagerTensor):
+            note_use_in_a_graph(dataset)
+        return tensor
+
+    tf.data.Dataset._variant_tensor = handle.getter(noting_captures)
+
+
+def note_use_in_a_graph(source: Any) -> None:
+    """A graph makes its iterators in C++, where they cannot be counted."""
+    for stage in _shuffles_in(source):
+        setattr(stage, _IN_A_GRAPH, True)
 
 
 def _counted(make_iterator: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @functools.wraps(make_iterator)
     def counted(dataset: Any) -> Any:
+        if sys.modules["tensorflow"].inside_function():
+            note_use_in_a_graph(dataset)
         shuffles = _shuffles_in(dataset)
         before = list(map(_passes, shuffles))
         iterator = make_iterator(dataset)
@@ -93,6 +111,12 @@ def _passes(stage: Any) -> int:
     return int(getattr(stage, _PASSES, 0))
 
 
+def _known_passes(stage: Any) -> int:
+    if hasattr(stage, _IN_A_GRAPH):
+        raise NotUnderstood(stage, "which a graph iterates over, so its order cannot be saved")
+    return _passes(stage)
+
+
 def _wind_on(stage: Any, passes: int) -> None:
     while _passes(stage) < passes:
         iter(stage)
@@ -112,7 +136,7 @@ def _user_code_in(thing: Any, depth: int = 6) -> Iterator[Any]:
 
 def _contents(dataset: Any) -> Any:
     tf = sys.modules["tensorflow"]
-    own = [value for name, value in vars(dataset).items() if name != _PASSES]
+    own = [value for name, value in vars(dataset).items() if name not in (_PASSES, _IN_A_GRAPH)]
     values = [item for value in own for item in (value if isinstance(value, list) else [value])]
     held = [v for v in values if isinstance(v, int | float | tf.__internal__.EagerTensor)]
     held = [v for v in held if getattr(v, "dtype", None) not in (tf.resource, tf.variant)]
@@ -146,7 +170,7 @@ def _refuse_position(iterator: Any) -> NoReturn:
 
 DISTRIBUTED_ITERATOR = Handler(_refuse_position)
 CONTENTS = constant(_contents)
-PASSES = Handler(_passes, _wind_on)
+PASSES = Handler(_known_passes, _wind_on)
 ITERATOR = (
     constant(lambda iterator: getattr(iterator, _SOURCE)),
     Handler(_position, _restore_position, may_differ=True, order=1),

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..resume.session import Session
+from .datasets import note_use_in_a_graph
 from .traces import owner_and_name
 
 _STATELESS = {
@@ -188,6 +189,8 @@ def _follow_calls(function_class: Any) -> None:
 
     @functools.wraps(call)
     def followed(function: Any, *args: Any, **kwargs: Any) -> Any:
+        for argument in (*args, *kwargs.values()):
+            note_use_in_a_graph(argument)
         _calling.functions.append(function)
         _calling.arguments.append((args, kwargs))
         try:
