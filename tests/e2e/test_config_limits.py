@@ -24,6 +24,7 @@ c = {"weights": {int(key): int(value) for key, value in pairs}}
 """
 
 
+@pytest.mark.slow
 def test_an_integer_key_can_be_set_and_unrelated_files_are_left_alone(tmp_path, executor):
     project = Project(tmp_path, executor)
     load = READER if executor == "docker" else LOAD

@@ -34,7 +34,6 @@ SPAWNS = """
 """
 
 
-@pytest.mark.quick
 def test_a_project_in_a_folder_named_like_installed_packages_is_the_users(tmp_path, executor):
     project = Project(tmp_path / "ml-packages" / "site-packages" / "p", executor)
     project.write("loop.py", LOOP)
