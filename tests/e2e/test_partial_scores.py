@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import tfjobs
+from browser import open_report
 from support import Project
 
 SCRIPT = """
@@ -58,3 +59,11 @@ def test_tables_of_an_earlier_release_are_read_by_the_same_rule(tmp_path):
     for table in (results.trials, results.history, results.models):
         assert table[["metric_x", "partial_x"]].fillna(0).values.tolist() == [[1, 0], [0, 2]]
     assert list(results.trials.std_x.fillna(0)) == [0.1, 0]
+
+
+def test_the_report_lists_what_was_reached_in_brackets_below_the_scores(project, page):
+    project.job(SCRIPT, grid={"way": ["lucky", "steady"]})
+    project.launch(expect=1)
+    open_report(page, project.results)
+    first, second = (row.split() for row in page.locator("#table tbody tr").all_inner_texts())
+    assert "0.51" in first and "(0.905)" in second
