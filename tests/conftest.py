@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from browser import browser, page  # noqa: F401
-from support import LAUNCHERS, OLDER_TENSORFLOWS, Project
+from support import BASE_IMAGE, LAUNCHERS, OLDER_TENSORFLOWS, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -72,3 +72,10 @@ def executor(request):
     if request.param == "docker":
         request.getfixturevalue("engine")
     return request.param
+
+
+@pytest.fixture
+def small(tmp_path, executor):
+    """A project for each local executor, whose trials need no TensorFlow."""
+    software = {"software": {"image": BASE_IMAGE}} if executor == "docker" else {}
+    return Project(tmp_path / "project", executor, **software)

@@ -21,6 +21,7 @@ from tfjobs.planning.scheduler import Scheduler
 from tfjobs.results.outcome import Facts, Outcome
 from tfjobs.results.provenance import Provenance
 from tfjobs.results.states import AttemptStatus, Cause, TrialStatus
+from tfjobs.reuse.versions import Changes
 from tfjobs_worker.protocol import ScriptEnding
 
 LONGEST_LAUNCH = 3000  # In ticks. An attempt takes up to four.
@@ -33,6 +34,14 @@ SEARCHES = [
     for n in (2, 6)
     for prune in (False, True)
 ]
+
+
+class ByProvenance:
+    """A judge that knows nothing of what runs used, so that any change counts."""
+
+    def changes(self, run, version):
+        is_the_same = run.trial.provenance_id == version.provenance_id
+        return Changes(() if is_the_same else ["its provenance changed"])
 
 
 class LauncherKilled(Exception):
@@ -169,7 +178,7 @@ class World:
         chosen = [self.versions[name] for name in only or self.jobs]
         order = {name: index for index, name in enumerate(self.jobs)}
         options |= {"now": self.now, "budget": self.capacity.memory, "sampler": first_untried}
-        return Plan(chosen, order, history, is_partial=bool(only), **options)
+        return Plan(chosen, order, history, is_partial=bool(only), judge=ByProvenance(), **options)
 
     def _loop(self):
         self._check_what_is_stopped(self._tell(events.LaunchBegan()))

@@ -4,8 +4,8 @@ import json
 
 from tfjobs.core.units import GIB
 from tfjobs.results.records import Attempt, Execution, execution_folder
-from tfjobs.results.serialization import save
 from tfjobs.results.trial import Trial
+from tfjobs.store.serialization import save
 from tfjobs_worker.protocol import MemorySample, ProcessExit, Request, write_record
 
 

@@ -49,6 +49,11 @@ def without_engine(**more):
     return {**kept, "DOCKER_CONFIG": os.devnull, **more}
 
 
+def files_holding(text, folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return [path for path in files if text.encode() in path.read_bytes()]
+
+
 class Project:
     def __init__(self, root, executor="process", **defaults):
         self.root, self.executor, self.defaults = Path(root).resolve(), executor, defaults
@@ -73,6 +78,15 @@ class Project:
     def job(self, script, **keys):
         self.write("train.py", script)
         self.manifest({"run": "train.py", **keys})
+
+    def jobs(self, scripts, keys=None):
+        """A job for each script, by its name. The scripts can call `log`."""
+        for name, script in scripts.items():
+            self.write(f"{name}.py", f"from tfjobs_worker import log\n{textwrap.dedent(script)}\n")
+        self.manifest(*({"run": f"{name}.py", **(keys or {}).get(name, {})} for name in scripts))
+
+    def move_to(self, root):
+        self.root, self.results = self.root.rename(root), root / self.results.relative_to(self.root)
 
     def gated(self, count, **keys):
         self.gate.mkdir(exist_ok=True)
@@ -112,6 +126,15 @@ class Project:
     def plan(self, *arguments):
         done = self.run("plan", "manifest.json", "--executor", self.executor, "--json", *arguments)
         return [trial["reason"] for trial in json.loads(done.stdout)["trials"]]
+
+    def reasons(self):
+        """Why each job would run again, for those that would."""
+        done = self.run("plan", "manifest.json", "--executor", self.executor, "--json")
+        return {
+            t["job"]: t["reason"]
+            for t in json.loads(done.stdout)["trials"]
+            if t["reason"] != "done"
+        }
 
     def table(self, name="trials"):
         return pd.read_parquet(self.results / f"{name}.parquet")

@@ -23,9 +23,9 @@ from tfjobs.results.outcome import Outcome
 from tfjobs.results.plan_file import write_plan
 from tfjobs.results.provenance import write_provenance
 from tfjobs.results.records import Attempt, Execution, execution_folder
-from tfjobs.results.serialization import save
 from tfjobs.results.states import AttemptStatus
 from tfjobs.results.trial_record import save_trial
+from tfjobs.store.serialization import save
 from tfjobs_worker.protocol import Request, write_record
 
 SCRIPT = "def step(n=0, m=0):\n    pass\n"

@@ -21,12 +21,12 @@ from statistics import median
 from common import ROOT, WORK, fresh_project, machine, spread
 
 import tfjobs
-from tfjobs.launching.baselines import Tracking
 from tfjobs.launching.progress import Progress
-from tfjobs.launching.reuse import ReadsJudge
 from tfjobs.launching.run import Options, run_launch
+from tfjobs.launching.staging import Stager
 from tfjobs.manifest import load_manifest
-from tfjobs.results.read_store import ReadStore
+from tfjobs.reuse.judge import RunJudge
+from tfjobs.reuse.recording import Recording
 
 LISTENER = '''
 def listener():
@@ -54,11 +54,11 @@ def probe():
 """
 HOST_PARTS = {
     "host": [
-        (ReadStore, "take_reads"),
-        (Tracking, "_store_baseline"),
-        (Tracking, "_find_why_not"),
-        (ReadsJudge, "__init__"),
-        (ReadsJudge, "store"),
+        (Recording, "add"),
+        (Stager, "_store_baseline"),
+        (Stager, "_untracked"),
+        (RunJudge, "__init__"),
+        (RunJudge, "store"),
     ],
     "view": [(Progress, name) for name in ("begin", "show", "finished", "end")],
 }

@@ -18,9 +18,9 @@ from tfjobs.executors.base import Executor, Runtime
 from tfjobs.executors.process import ProcessRunner, refusals_without_a_container
 from tfjobs.executors.runner import Task
 from tfjobs.executors.worker_copy import copy_worker
+from tfjobs.files import copies
 from tfjobs.planning.capacity import Capabilities, Capacity
 from tfjobs.results.records import work_dir_within
-from tfjobs.source import copies
 from tfjobs_worker.protocol import AttemptFiles, Request, read_record, replacing, write_record
 
 

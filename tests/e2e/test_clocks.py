@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -91,7 +92,8 @@ def test_a_duration_is_the_time_that_passed(project):
         "time.time = itertools.count(2e9, 86400).__next__\n"  # a day on at each look
         "runpy.run_module('tfjobs_worker', run_name='__main__')"
     )
-    work_dir = project.files()
+    work_dir = Path(json.loads((attempt / "request.json").read_text())["work_dir"])
+    work_dir.mkdir(parents=True)
     (work_dir / "train.py").write_text("import time\ntime.sleep(0.3)")
     subprocess.run([sys.executable, "-c", worker, "run", attempt], check=True)
 

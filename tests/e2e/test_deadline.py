@@ -39,7 +39,7 @@ ONE_LONG_EPOCH = """
     import keras, numpy as np
     class Pace(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
-            if os.environ["PACE"] == "slow":
+            if os.path.exists("pace/slow"):
                 time.sleep(0.25)
     x = np.random.rand(800, 4).astype("float32")
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8), keras.layers.Dense(1)])
@@ -102,11 +102,11 @@ def test_a_long_trial_advances_each_night_and_ends_as_an_uncut_one(tmp_path, exe
     assert cut.metric_total == launch_here(project, fresh=True).metric_total
 
 
-def test_an_epoch_longer_than_the_night_is_saved_between_two_batches(project, monkeypatch):
-    project.job(ONE_LONG_EPOCH, pass_env=["PACE"], checkpoints={"every": "1s"})
-    monkeypatch.setenv("PACE", "slow")
+def test_an_epoch_longer_than_the_night_is_saved_between_two_batches(project):
+    project.job(ONE_LONG_EPOCH, outputs=["pace"], checkpoints={"every": "1s"})
+    project.write("pace/slow", "")
     advance_for_a_night(project, 16)
-    monkeypatch.setenv("PACE", "quick")
+    (project.root / "pace/slow").unlink()
     cut = launch_here(project)
     outcomes = project.results.glob("trials/*/run-1/*/outcome.json")
     assert cut.resumed_exactly and not any(b"mismatch" in path.read_bytes() for path in outcomes)

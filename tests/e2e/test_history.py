@@ -10,6 +10,7 @@ import pytest
 import tfjobs
 from support import ROOT, Project
 from tfjobs.analysis.differences import _in_listings
+from tfjobs.files.snapshot import Snapshot
 from tfjobs.results.listings import MOST_ENTRIES, Listing
 
 SCRIPT = """
@@ -88,18 +89,20 @@ def test_an_earlier_releases_runs_get_what_their_records_allow(tmp_path):
 
 @pytest.mark.quick
 def test_a_folder_of_many_files_is_summed_up():
-    def listing(cats, labels=b"1"):
-        files = [(f"train/cats/{n}.png", b"%d" % n) for n in range(cats)]
-        return Listing.of([*files, ("train/dogs/0.png", b""), ("labels.csv", labels)])
+    def listing(cats, labels="1"):
+        files = [(f"train/cats/{n}.png", str(n)) for n in range(cats)]
+        return Listing.of(
+            Snapshot(dict([*files, ("train/dogs/0.png", ""), ("labels.csv", labels)]))
+        )
 
     def named(before, after):
         return list(map(str, _in_listings("images", before, after)))
 
     assert named(listing(3), listing(4)) == ["images/train/cats/3.png added"]
     assert len(listing(MOST_ENTRIES).entries) == 3
-    assert named(listing(3), listing(2500, b"2")) == [
+    assert named(listing(3), listing(2500, "2")) == [
         "images/labels.csv changed",
         "images/train/cats/ changed (3 to 2,500 files)",
     ]
-    flat = [Listing.of((str(n), b"%d" % (n * k)) for n in range(2500)) for k in (1, 2)]
+    flat = [Listing.of(Snapshot({str(n): str(n * k) for n in range(2500)})) for k in (1, 2)]
     assert named(*flat) == ["images/ changed (2,500 files)"]

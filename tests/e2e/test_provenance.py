@@ -10,12 +10,13 @@ import pytest
 
 from support import TFJOBS, Project, wait_until
 from tfjobs.core.errors import UsageError
-from tfjobs.launching import batch, data_watch
+from tfjobs.files.links import mounts_for_links
+from tfjobs.files.tree import walk
+from tfjobs.launching import batch
 from tfjobs.launching.progress import Progress
 from tfjobs.launching.run import Options, run_launch
 from tfjobs.manifest import load_manifest
-from tfjobs.source.data import scan_data
-from tfjobs.source.links import mounts_for_links
+from tfjobs.reuse import data_watch
 
 READS_DATA = """
     import os, time
@@ -46,7 +47,7 @@ def test_a_clock_that_is_ahead_costs_no_file(project):
     project.job("""
         import os, time
         open("model.keras", "w").write("weights")
-        os.utime("../attempt-1/request.json", (time.time() + 60,) * 2)
+        os.utime(os.environ["TFJOBS_ATTEMPT"] + "/request.json", (time.time() + 60,) * 2)
     """)
     project.launch()
     assert os.listdir(project.files()) == ["model.keras"]
@@ -73,7 +74,6 @@ def test_reused_folders_bring_no_file_or_bytecode_of_an_earlier_trial(project):
 def test_data_that_changes_during_a_launch_keeps_its_rows_apart(project):
     reading_data(project, 3)
     version = project.root / "d/version"
-    first = version.stat()
     launcher = project.start("--parallel=1")
     (project.gate / "open-0").touch()
     wait_until(lambda: 1 in project.starts())
@@ -87,7 +87,7 @@ def test_data_that_changes_during_a_launch_keeps_its_rows_apart(project):
     assert project.plan() == ["done"] * 3
 
     version.write_text("1")
-    os.utime(version, ns=(first.st_atime_ns, first.st_mtime_ns))
+    (project.gate / "started-0").write_text("x")  # Its first run left this output so.
     assert project.plan() == ["done", "data d changed", "data d changed"]
 
 
@@ -220,7 +220,7 @@ def test_a_link_that_a_container_would_follow_to_other_data_is_refused(tmp_path)
     (disk.root / "d/labels").symlink_to("../labels")
     shared = [project.root / "d", project.root / "labels"]
     with pytest.raises(UsageError, match="make it an absolute link"):
-        mounts_for_links(shared, scan_data(shared[0]).links, private=[project.root])
+        mounts_for_links(shared, walk(shared[0]).links, private=[project.root])
 
 
 WALKS_DATA = """
@@ -372,14 +372,14 @@ def test_a_file_can_become_a_launchs_output_and_the_projects_again(project):
 def test_a_project_that_changes_before_it_is_copied_is_filed_as_it_was_copied(project, monkeypatch):
     script = "from tfjobs_worker import log\nRATE = 0\nlog(score=RATE * {})"
     project.job(script.format(1), params={"rate": 3})
-    temporary, snapshot = project.write("train.py.swp", ""), batch.Project.snapshot
+    temporary, snapshot = project.write("train.py.swp", ""), batch.Project.copy_to
 
     def after_an_edit(*arguments):
         project.write("train.py", script.format(2))
         temporary.unlink()
         return snapshot(*arguments)
 
-    monkeypatch.setattr(batch.Project, "snapshot", after_an_edit)
+    monkeypatch.setattr(batch.Project, "copy_to", after_an_edit)
     assert launch_here(project).exit_status == 0
     assert project.trial().metric_score == 6
     assert project.plan() == ["done"]

@@ -181,9 +181,10 @@ NOT_RECYCLED = {
         "started over",
     ),
     "file_elsewhere": (
-        "open('../stray.txt', 'w').close()\n"
-        "fit(network(), lambda epoch: open('../stray.txt', 'a').write(str(epoch)))\n"
-        "log(text=open('../stray.txt').read())",
+        "import os; STRAY = os.path.dirname(os.environ['TFJOBS_ATTEMPT']) + '/stray.txt'\n"
+        "open(STRAY, 'w').close()\n"
+        "fit(network(), lambda epoch: open(STRAY, 'a').write(str(epoch)))\n"
+        "log(text=open(STRAY).read())",
         "outside its working folder",
     ),
     "kept_on_a_library": (

@@ -6,7 +6,7 @@ import sys
 
 from support import Project
 from tfjobs.results.outcome import Outcome
-from tfjobs.results.serialization import load
+from tfjobs.store.serialization import load
 
 
 def here(**variables):

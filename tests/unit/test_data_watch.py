@@ -5,19 +5,22 @@ from types import SimpleNamespace
 import pytest
 
 from stored import add_attempt, new_execution
-from tfjobs.launching.data_watch import DataWatch
+from tfjobs.files.data import DataScanner
 from tfjobs.manifest.model import Job
 from tfjobs.results.folder import ResultsFolder
 from tfjobs.results.outcome import Outcome
 from tfjobs.results.states import AttemptStatus
-from tfjobs.source.data import DataScanner
+from tfjobs.reuse.data_watch import DataWatch
 
 
 @pytest.mark.parametrize("has_ended", [False, True])
 def test_a_run_is_watched_until_a_check_after_its_end(tmp_path, has_ended):
     results, data = ResultsFolder(tmp_path / "results"), tmp_path / "a.csv"
     data.write_text("1")
-    execution, watch = new_execution(results), DataWatch(results, tmp_path)
+    execution, watch = (
+        new_execution(results),
+        DataWatch(results, DataScanner(tmp_path, results.path)),
+    )
     attempt, before = add_attempt(execution), execution.trial.provenance_id
     scans = DataScanner(tmp_path, results.path).scan([data.name], [])
     watch.mark(execution, SimpleNamespace(job=Job.model_construct(), data=scans))

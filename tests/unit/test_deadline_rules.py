@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from simulation import DEFAULT_JOB
+from simulation import DEFAULT_JOB, ByProvenance
 from tfjobs.core.deadline import Deadline, next_occurrence, parse_time
 from tfjobs.core.errors import UsageError
 from tfjobs.core.units import GIB
@@ -90,7 +90,7 @@ class Nights:
         versions = [JobVersion(job, Provenance(data={"d": self.data})) for job in self.jobs]
         order = {job.name: index for index, job in enumerate(self.jobs)}
         options = {"is_partial": False, "fresh": fresh, "now": self.now, "budget": 8 * GIB}
-        plan = Plan(versions, order, self.history, **options)
+        plan = Plan(versions, order, self.history, judge=ByProvenance(), **options)
         self.scheduler = scheduler = Scheduler(plan, Capacity(1, 8 * GIB), Capabilities(), 1)
         self.history.planned, end, ran = plan.trials, self.now + (hours or 1e9), []
         scheduler.handle(events.LaunchBegan())
@@ -166,6 +166,7 @@ def test_a_trial_that_its_worker_stopped_early_is_not_started_again():
         fresh=False,
         now=0,
         budget=GIB,
+        judge=ByProvenance(),
     )
     scheduler = Scheduler(plan, Capacity(1, GIB), Capabilities(), 1)
     scheduler.handle(events.LaunchBegan())

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from simulation import DEFAULT_JOB, SEARCHES, first_untried
+from simulation import DEFAULT_JOB, SEARCHES, ByProvenance, first_untried
 from tfjobs.core.units import GIB
 from tfjobs.planning import actions, events
 from tfjobs.planning.capacity import Capabilities, Capacity
@@ -30,7 +30,9 @@ def trials_run(outcome_of, keys=GRID, parallel=1, keep_going=False, history=None
         history or History(),
     )
     options = {"is_partial": False, "fresh": False, "now": 0, "budget": 64 * GIB}
-    plan = Plan(versions, {"job": 0}, history, sampler=first_untried, **options)
+    plan = Plan(
+        versions, {"job": 0}, history, sampler=first_untried, judge=ByProvenance(), **options
+    )
     scheduler = Scheduler(plan, Capacity(8, 64 * GIB), Capabilities(), parallel, keep_going)
     scheduler.handle(events.LaunchBegan())
     running, started = [], set()

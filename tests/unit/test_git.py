@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tfjobs.source import git as asking
-from tfjobs.source.git import GitState, read_git_state
+from tfjobs.files import git as asking
+from tfjobs.files.git import GitState, read_git_state
 
 
 def git(folder, *words):

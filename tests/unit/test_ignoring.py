@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pathspec import GitIgnoreSpec
 
-from tfjobs.source.ignoring import IgnoreFile
+from tfjobs.files.ignoring import IgnoreFile
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

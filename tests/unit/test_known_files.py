@@ -1,10 +1,12 @@
 import os
 import time
+from pathlib import Path
 
 import pytest
 
-from tfjobs.source import known_files, project
-from tfjobs.source.known_files import KnownFiles
+from tfjobs.files import digests
+from tfjobs.files.digests import Digests
+from tfjobs.source import project
 from tfjobs.source.project import Project
 
 FILES = {"train.py": "LR = 1", "a.bin": "aaa", "m.json": '{"jobs": [{"run": "train.py"}]}'}
@@ -16,16 +18,21 @@ def read(tmp_path, monkeypatch):
     (tmp_path / "p").mkdir()
     for name, text in FILES.items():
         (tmp_path / "p" / name).write_text(text)
-    hashed, digest = [], project.long_digest
-    monkeypatch.setattr(project, "long_digest", lambda held: hashed.append(held) or digest(held))
-    monkeypatch.setattr(known_files, "_SETTLED_AFTER_S", -60)
+    hashed, describe, digest = [], project._describe, project.digest_of
+    monkeypatch.setattr(
+        project, "_describe", lambda n, held: hashed.append(held) or describe(n, held)
+    )
+    monkeypatch.setattr(
+        project, "digest_of", lambda p: hashed.append(Path(p).read_bytes()) or digest(p)
+    )
+    monkeypatch.setattr(digests, "_SETTLED_AFTER_S", -60)
     time.sleep(0.02)  # An edit must not share a tick with the first write.
 
     def read(edit_meanwhile=lambda: None):
         hashed.clear()
-        found = Project.read(tmp_path / "p", known=KnownFiles(tmp_path / "known"))
+        found = Project.read(tmp_path / "p", known=Digests(tmp_path / "known"))
         edit_meanwhile()
-        copied = found.snapshot(tmp_path / "snapshot")
+        copied = found.copy_to(tmp_path / "snapshot")
         found.known.store()
         seen = hashed.copy()
         unaided = Project.read(tmp_path / "snapshot")
@@ -45,7 +52,7 @@ def test_only_a_changed_file_is_hashed_again_even_if_it_keeps_its_size_and_mtime
 
 
 def test_a_file_that_was_written_just_now_is_not_trusted_to_stay(read, monkeypatch):
-    monkeypatch.setattr(known_files, "_SETTLED_AFTER_S", 3600)
+    monkeypatch.setattr(digests, "_SETTLED_AFTER_S", 3600)
     assert read() == read() != []
 
 

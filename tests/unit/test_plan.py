@@ -2,6 +2,7 @@
 
 import pytest
 
+from simulation import ByProvenance
 from tfjobs.core.units import GIB
 from tfjobs.manifest.model import Job, Resources, Software
 from tfjobs.manifest.search import Search
@@ -9,9 +10,10 @@ from tfjobs.planning.capacity import Size
 from tfjobs.planning.history import History, Observation, ObservationKey, PastAttempt
 from tfjobs.planning.plan import JobVersion, Plan
 from tfjobs.planning.search import RunningSearch
-from tfjobs.planning.trials import differences, expand, provenance_of
+from tfjobs.planning.trials import expand
 from tfjobs.results.outcome import Outcome
 from tfjobs.results.states import AttemptStatus, Cause
+from tfjobs.reuse.versions import differences, provenance_of
 
 
 def job(**keys):
@@ -31,7 +33,14 @@ def work_after_a_run(job, *, cause=None, now=1000, cleaned=False):
     [trial] = expand(job, version.provenance.id)
     ran(history, trial, cause).cleaned = cleaned
     return Plan(
-        [version], {"job": 0}, history, is_partial=False, fresh=False, now=now, budget=GIB
+        [version],
+        {"job": 0},
+        history,
+        is_partial=False,
+        fresh=False,
+        now=now,
+        budget=GIB,
+        judge=ByProvenance(),
     ).work
 
 

@@ -1,19 +1,20 @@
 """The parts of read tracking that need no trial."""
 
 import os
+import site
 import sys
 
 import pytest
 
-from tfjobs.results.baselines import Contents
-from tfjobs.results.edits import Footprint, edits_between
+from tfjobs.files.snapshot import Snapshot
 from tfjobs.results.folder import ResultsFolder
-from tfjobs.results.read_store import ReadStore
-from tfjobs.source.python_text import code_digest
+from tfjobs.reuse.footprint import Footprint
+from tfjobs.reuse.python_text import code_digest, reads_the_date
+from tfjobs.store.objects import Kind
 from tfjobs_worker.protocol import Reads
-from tfjobs_worker.supervisor import project_paths
-from tfjobs_worker.supervisor.project_paths import ProjectPaths, TooManyPaths
 from tfjobs_worker.system.installed import installed_folders
+from tfjobs_worker.tracking import project_paths
+from tfjobs_worker.tracking.project_paths import ProjectPaths
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_code_whose_layout_may_matter_has_no_digest(source):
 
 
 def contents(*files, folders=()):
-    return Contents(dict.fromkeys(files, "1"), dict.fromkeys(files, 0o600), list(folders))
+    return Snapshot(dict.fromkeys(files, "1"), dict.fromkeys(files, 0o600), list(folders))
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,7 @@ def contents(*files, folders=()):
     [
         (Reads(read=["Caf\u00e9.CSV"]), contents("cafe\u0301.csv"), contents(), ["cafe\u0301.csv"]),
         (Reads(replaced=["out/a"]), contents(folders=["out"]), contents(), ["out"]),
-        (Reads(replaced=["a"]), contents(), Contents({"a": "1"}, {"a": 0o400}), ["a"]),
+        (Reads(replaced=["a"]), contents(), Snapshot({"a": "1"}, {"a": 0o400}), ["a"]),
         (
             Reads(read=["d"]),
             contents(folders=["d", "d/e"]),
@@ -62,14 +63,14 @@ def contents(*files, folders=()):
     ],
 )
 def test_which_edits_concern_a_trial(reads, before, after, expected):
-    edits = edits_between(before, after)
+    edits = before.edits_until(after)
     assert Footprint(reads).concerning(edits, before, after, lambda _: False) == expected
 
 
 def test_a_name_that_is_no_text_survives_being_stored(tmp_path):
-    store, name = ReadStore(ResultsFolder(tmp_path)), os.fsdecode(b"caf\xe9")
+    store, name = ResultsFolder(tmp_path).store, os.fsdecode(b"caf\xe9")
     for record in (Reads(read=[name]), contents(name)):
-        assert store.get(store.put(record), type(record)) == record
+        assert store.get(Kind.READS, store.put(Kind.READS, record), type(record)) == record
 
 
 def test_packages_are_passed_over_unless_they_lead_into_the_project(tmp_path, monkeypatch):
@@ -77,6 +78,7 @@ def test_packages_are_passed_over_unless_they_lead_into_the_project(tmp_path, mo
         (tmp_path / name).mkdir(parents=True)
     packages = tmp_path / "desk/.venv/site-packages"
     monkeypatch.setattr(sys, "path", [str(tmp_path / "desk/own-packages"), str(packages)])
+    monkeypatch.setattr(site, "getsitepackages", lambda: [str(packages)])
     tops = str(tmp_path / "work"), str(tmp_path / "desk")
     assert installed_folders.__wrapped__(*tops)[1:] == (f"{packages}/",)
     (packages / "lab").symlink_to(tmp_path / "desk/lab")
@@ -90,13 +92,28 @@ def test_a_path_is_recorded_under_the_projects_name_for_it(tmp_path, monkeypatch
     (work / "loop").symlink_to("loop/loop")
     paths = ProjectPaths(str(work), str(tmp_path / "desk"))
     for path in ("alias/a", "alias/../b", "work//./c", "desk/d", "work/data/1", "work/made/2", "e"):
-        paths.add("read", os.fsencode(f"{tmp_path}/{path}"))
-    paths.add("modules", os.fsencode(work / "data"))
-    paths.add("looked_at", os.fsencode(work / "loop"))
+        paths.record("read", paths.resolve(f"{tmp_path}/{path}"))
+    paths.record("modules", paths.resolve(f"{work}/data", follows_links=False))
+    paths.record("looked_at", paths.resolve(f"{work}/loop"))
 
     found = paths.reads()
     assert (found.read, found.modules) == (["b", "c", "conf/a", "d"], ["data"])
     assert found.trees == ["data", "loop", "made"]
     monkeypatch.setattr(project_paths, "_MOST_PATHS", 4)
-    with pytest.raises(TooManyPaths):
-        paths.add("read", os.fsencode(work / "one more"))
+    assert paths.is_complete
+    paths.record("read", f"{work}/one more")
+    assert not paths.is_complete
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (b"open(f'{date.today()}.csv')", True),
+        (b"pd.Timestamp('now')", True),
+        (b"time.strftime('%F')", True),
+        (b"os.popen('date +%F')", True),
+        (b"began = time.time(); print('date', df['date'], now)", False),
+    ],
+)
+def test_whether_code_reads_the_date(source, expected):
+    assert reads_the_date(source) == expected

@@ -2,6 +2,7 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -13,11 +14,12 @@ from tfjobs.core.goals import Objective
 from tfjobs.results.folder import FolderMetadata, ResultsFolder
 from tfjobs.results.outcome import Facts, Outcome
 from tfjobs.results.provenance import Provenance
-from tfjobs.results.serialization import load, save, to_plain
 from tfjobs.results.states import AttemptStatus, Cause
 from tfjobs.results.summary import LaunchSummary
 from tfjobs.results.trial import Input, Trial
-from tfjobs.results.trial_record import load_trial, save_trial, unneeded_lists
+from tfjobs.results.trial_record import load_trial, save_trial
+from tfjobs.reuse.records import unneeded
+from tfjobs.store.serialization import load, save, to_plain
 
 RELEASED = ROOT / "tests/fixtures/results-format-1/results"
 ADDED_TO_TRIALS = {
@@ -132,10 +134,10 @@ def test_runs_that_take_many_others_share_one_list_and_a_damaged_one_is_written_
     assert b"a-1" not in first.read_bytes()
     assert load_trial(first).inputs == inputs
     assert load_trial(first).inputs is load_trial(second).inputs
-    assert unneeded_lists(ResultsFolder(tmp_path), [load_trial(first)]) == []
-    [shared] = unneeded_lists(ResultsFolder(tmp_path), [])
+    assert unneeded(ResultsFolder(tmp_path), [], [SimpleNamespace(trial=load_trial(first))]) == []
+    [shared] = unneeded(ResultsFolder(tmp_path), [], [])
     shared.unlink()
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(ValueError, match="missing or damaged"):
         load_trial(first)
     shared.write_text("[{")
     save_trial(second, trial)

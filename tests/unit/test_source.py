@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfjobs import UsageError
+from tfjobs.files import scan
 from tfjobs.manifest import Job
-from tfjobs.source import project, scan
+from tfjobs.source import project
 from tfjobs.source.handover import hand_over
 from tfjobs.source.routing import route_job
 

@@ -4,24 +4,13 @@ import os
 import pytest
 
 from tfjobs.commands.debug.export import with_import
-from tfjobs.core.files import remove_tree
-from tfjobs.results.code import CodeStore, LaunchedCode
-from tfjobs.results.folder import ResultsFolder
+from tfjobs.results.code import DamagedCodeError, LaunchedCode, restore
 from tfjobs.source.project import Project
-
-
-def launch(store, snapshot, launch_id, files):
-    (snapshot / "empty").mkdir(parents=True)
-    for name, text in files.items():
-        (snapshot / name).write_text(text)
-    (snapshot / "run.sh").chmod(0o755)
-    tree = store.add_tree(snapshot, Project.read(snapshot).long_digests)
-    store.record(launch_id, LaunchedCode(tree, [], {}, {}))
-    remove_tree(snapshot)
+from tfjobs.store.objects import Kind, Store
 
 
 @pytest.mark.parametrize("has_hard_links", [True, False])
-def test_each_content_is_kept_once_and_for_as_long_as_a_launch_needs_it(
+def test_stored_files_come_back_and_the_others_come_from_the_project(
     tmp_path, monkeypatch, has_hard_links
 ):
     def refuse(*_):
@@ -29,22 +18,30 @@ def test_each_content_is_kept_once_and_for_as_long_as_a_launch_needs_it(
 
     if not has_hard_links:
         monkeypatch.setattr(os, "link", refuse)
-    store = CodeStore(ResultsFolder(tmp_path))
-    for launch_id, text in (("1", "old"), ("2", "new"), ("3", "new")):
-        files = {"a.py": text, "run.sh": "same", os.fsdecode(b"caf\xe9"): "same"}
-        for stored in tmp_path.glob("code/files/*") if launch_id == "3" else ():
-            stored.write_text("")  # As after a power cut.
-        launch(store, tmp_path / "snapshot", launch_id, files)
-    assert [len(os.listdir(tmp_path / "code" / part)) for part in ("files", "trees")] == [3, 2]
+    store, root, odd = Store(tmp_path / "results"), tmp_path / "project", os.fsdecode(b"caf\xe9")
+    (root / "empty").mkdir(parents=True)
+    files = {"a.py": "old", "run.sh": "same", odd: "same", "kept": "1", "edited": "2"}
+    for name, text in files.items():
+        (root / name).write_text(text)
+    (root / "run.sh").chmod(0o755)
+    snapshot = Project.read(root).copy_to(copy := tmp_path / "snapshot").snapshot
+    code = LaunchedCode(store.put(Kind.READS, snapshot), [], {}, {})
+    store.folder(Kind.FILE).mkdir(parents=True)
+    store.path(Kind.FILE, snapshot.digests["a.py"]).touch()  # As after a power cut.
+    for name in ("a.py", "run.sh", odd):
+        store.put_file(snapshot.digests[name], copy / name)
+        (root / name).unlink()
+    (root / "edited").write_text("3")
+    assert len(os.listdir(store.folder(Kind.FILE))) == 2
 
-    for path in store.unneeded({"2"}):
-        path.unlink()
-    assert store.of_launch("1") is None
-    assert len(os.listdir(tmp_path / "code/files")) == 2
-    store.restore(store.of_launch("2").tree, back := tmp_path / "back")
-    assert {p.name: p.read_text() for p in back.iterdir() if p.is_file()} == files
+    assert restore(store, code, root, back := tmp_path / "back", ["a.py"]) == ["edited"]
+    assert {p.name: p.read_text() for p in back.iterdir() if p.is_file()} == files | {"edited": "3"}
     assert (back / "empty").is_dir()
     assert [p.name for p in back.iterdir() if p.is_file() and os.access(p, os.X_OK)] == ["run.sh"]
+    for path in store.unneeded({Kind.FILE: [snapshot.digests["run.sh"]]}):
+        path.unlink()
+    with pytest.raises(DamagedCodeError, match=r"a\.py"):
+        restore(store, code, root, tmp_path / "again", ["a.py"])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tfjobs.commands.init import write_manifest
 from tfjobs.manifest import Job
-from tfjobs.planning.trials import provenance_of
+from tfjobs.reuse.versions import provenance_of
 from tfjobs.source import config_formats
 from tfjobs.source.handover import hand_over
 from tfjobs.source.routing import route_job

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from tfjobs.core.files import remove_large_tree
-from tfjobs.source import copies
-from tfjobs.source.placed import Placed
+from tfjobs.files import copies
+from tfjobs.files.placed import Placed
 from tfjobs.source.project import Project
 from tfjobs_worker.protocol import Reads, read_record
 
@@ -182,7 +182,7 @@ def test_each_trial_finds_the_folders_with_the_times_that_they_have_at_the_desk(
     times = {"lib": 3, "lib/deep": 2, "d": 1}
     for name, seconds in times.items():
         os.utime(tmp_path / "desk" / name, (seconds, seconds))
-    Project.read(tmp_path / "desk").snapshot(tmp_path / "snapshot")
+    Project.read(tmp_path / "desk").copy_to(tmp_path / "snapshot")
     folders = copies.WorkingFolders(tmp_path / "snapshot", tmp_path / "pools")
     for work in (tmp_path / "first", tmp_path / "second"):
         folders.fill(work, tmp_path / "record", {"lib/b.txt": b""}, {})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from ..protocol import AttemptFiles, Request, read_record, write_record
 from ..protocol.archives import names_within
 from ..protocol.bucket import Bucket
 from ..protocol.shipments import ORDER_FILE, OVERLAY_FOLDER, RUN_FOLDER, Keys, Order
+from ..protocol.stamps import Stamp, stamp_at, stamp_of
 from .depot import Depot
 from .patience import patiently
 
@@ -25,22 +25,23 @@ class Received:
     attempt: str
     files: dict[str, str]
     checkpoints: dict[str, str]
+    work_dir: str = ""  # It is sent even if empty, since the host tells by it where the rest lies.
 
 
 def stamp(path: Path) -> str:
-    """Returns text that a write changes. Files arrive with old times, so no write keeps those."""
-    status = path.lstat()
-    if stat.S_ISDIR(status.st_mode):
-        return "folder"
-    return f"{status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns}"
+    return stamp_at(path, follow_symlinks=False)
 
 
 def checkpoints_in(folder: Path) -> dict[str, str]:
     """Returns a stamp for each finished checkpoint. One being written has a word as its name."""
-    finished = sorted(folder.glob("[0-9]*"))
+
+    def version(path: Path) -> str:
+        its = Stamp.parse(stamp_of(path.lstat()))  # The hard links of an upload change the rest.
+        return f"{path.name} {its.inode} {its.size} {its.mtime_ns}"
+
     return {
-        each.name: " ".join(f"{name} {stamp(each / name)}" for name in names_within(each))
-        for each in finished
+        each.name: " ".join(version(each / name) for name in names_within(each))
+        for each in sorted(folder.glob("[0-9]*"))
     }
 
 
@@ -68,5 +69,5 @@ def receive(bucket: Bucket, keys: Keys, depot: Depot) -> None:
     for key, folder in order.inputs.items():
         download(key, depot.inputs / folder)
     placed = {name: stamp(run / "files" / name) for name in names_within(run / "files")}
-    received = Received(order.attempt, placed, checkpoints_in(run / "checkpoints"))
+    received = Received(order.attempt, placed, checkpoints_in(run / "checkpoints"), str(work_dir))
     write_record(depot.received, received)

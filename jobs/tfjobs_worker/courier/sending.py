@@ -130,7 +130,11 @@ class Sender:
         files, placed = self._run / "files", self._received.files
         linked = keep_links_working(files, placed, links_in(files))
         for name in names_within(files):
-            is_wanted = name in linked or placed.get(name) != stamp(files / name)
+            is_wanted = (
+                name in linked
+                or str(files / name) == self._received.work_dir
+                or placed.get(name) != stamp(files / name)
+            )
             if is_wanted and "__pycache__" not in Path(name).parts:
                 if not (files / name).is_symlink():  # The trial may have locked itself out.
                     needed = 0o500 if (files / name).is_dir() else 0o400

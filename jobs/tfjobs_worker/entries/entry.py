@@ -17,7 +17,7 @@ from ..protocol import Request
 from ..protocol.cells import is_from_a_notebook
 from ..system.announcing import announce, unrecorded
 from ..variables.watching import watch_child_processes
-from . import loop_rewriting, notebook, python_reads
+from . import loop_rewriting, notebook, observers, python_reads
 from .values import Values
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -30,6 +30,7 @@ def run_entry(request: Request, values: Values) -> Any:
     watch_child_processes()
     loop_rewriting.install(request.work_dir)
     python_reads.install(request)
+    observers.install()
     sys.path.insert(0, str(script.parent) if script else request.work_dir)
     if script and _imports_from_the_top(script, Path(request.work_dir)):
         sys.path.append(request.work_dir)
@@ -75,7 +76,7 @@ def _in_the_copy(path: str, project_root: str) -> str:
     """Returns a path into the user's project as a relative one, if the trial has a copy of it."""
     if project_root and Path(path).is_relative_to(project_root):
         copy = os.path.relpath(path, project_root)
-        announce("looked_at", copy)
+        announce("looked_at", os.path.abspath(copy))
         with unrecorded():
             if os.path.isdir(copy) and os.listdir(copy):  # an ignored folder is there, but empty
                 return copy

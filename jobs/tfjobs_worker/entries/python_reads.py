@@ -20,7 +20,7 @@ from typing import Any
 
 from ..frameworks.imports import FRAMEWORKS, after_import
 from ..protocol import Request
-from ..system.announcing import Use, announce, unrecorded
+from ..system.announcing import Hint, Use, announce, unrecorded
 from ..system.installed import installed_folders
 from ..system.seccomp import UNWATCHED
 
@@ -36,25 +36,28 @@ _READ_SOURCE_FOR_OTHERS = ("linecache", "inspect")
 
 def install(request: Request) -> None:
     """Must come after anything else that wraps the loading of modules."""
-    tops = tuple(os.path.join(top, "") for top in (request.work_dir, request.project_root) if top)
+    installed = installed_folders(request.work_dir, request.project_root)
 
-    def is_the_projects(path: object) -> bool:
-        if not isinstance(path, str) or "-packages" in path:
-            return False
-        return f"{path}/".startswith(tops) and not f"{path}/".startswith(_WORKER_ROOT)
+    def is_watched(path: object) -> bool:
+        """The supervisor decides what a path is. Only installed software is not worth its time."""
+        return isinstance(path, str) and not f"{path}/".startswith((*installed, _WORKER_ROOT, "<"))
 
-    announce_once = functools.cache(announce)
+    tell_once = functools.cache(announce)
 
-    def wrap(owner: Any, name: str, path_of: Callable[[Any], Any], use: Use) -> None:
+    def announce_once(use: Use, path: str) -> None:
+        tell_once(use, os.path.abspath(path))
+
+    def wrap(owner: Any, name: str, path_of: Callable[[Any], Any], *words: Use | Hint) -> None:
         """Makes a function's calls on the project count as one use of its first argument's path."""
         if (original := getattr(owner, name, None)) is None:
             return
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not args or not is_the_projects(path := path_of(args[0])):
+            if not args or not is_watched(path := path_of(args[0])):
                 return original(*args, **kwargs)
-            announce(use, path)
+            for word in words:
+                announce(word, os.path.abspath(path))
             with unrecorded():
                 return original(*args, **kwargs)
 
@@ -63,18 +66,18 @@ def install(request: Request) -> None:
     find_spec, getlines = FileFinder.find_spec, linecache.getlines
 
     def find_spec_aloud(finder: FileFinder, fullname: str, target: Any = None) -> Any:
-        if is_the_projects(finder.path):
+        if is_watched(finder.path):
             announce_once("modules", os.path.join(finder.path, fullname.rpartition(".")[2]))
         return find_spec(finder, fullname, target)
 
     def getlines_aloud(filename: str, module_globals: Any = None) -> list[str]:
-        if is_the_projects(filename) and _reader(sys._getframe(1)) not in _READ_SOURCE_AS_CODE:
+        if is_watched(filename) and _reader(sys._getframe(1)) not in _READ_SOURCE_AS_CODE:
             announce_once("read", filename)
         return getlines(filename, module_globals)
 
     FileFinder.find_spec = find_spec_aloud  # type: ignore[method-assign, assignment]
     linecache.getlines = getlines_aloud
-    wrap(FileFinder, "_fill_cache", lambda finder: finder.path, "looked_at")
+    wrap(FileFinder, "_fill_cache", lambda finder: finder.path, "looked_at", "imports_from")
     wrap(SourceFileLoader, "get_code", lambda loader: loader.path, "looked_at")
     wrap(linecache, "updatecache", lambda path: path, "looked_at")
 
@@ -84,7 +87,7 @@ def install(request: Request) -> None:
 
     after_import("importlib.metadata", wrap_metadata)
     after_import("importlib_metadata", wrap_metadata)
-    _spare_imports_the_pauses(installed_folders(request.work_dir, request.project_root))
+    _spare_imports_the_pauses(installed)
 
 
 def _spare_imports_the_pauses(installed: tuple[str, ...]) -> None:

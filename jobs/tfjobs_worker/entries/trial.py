@@ -25,7 +25,7 @@ from ..system import secrets
 from ..system.memory import Gauges, loaded_allocator
 from ..system.shutdown import finish_user_code, leave
 from ..variables import watching
-from . import failures, flags, hooks, writes
+from . import failures, flags, hooks, observers, python_reads, writes
 from .entry import run_entry
 from .inevitable import is_inevitable
 from .values import Values
@@ -179,3 +179,5 @@ def join_trial(folder: str, started_from: list[tuple[str, int]], passed: dict[st
         files = AttemptFiles(Path(folder))
         request = read_record(files.request, Request)
         _install(files, request, Recorder(files, request, Gauges(), is_main=False))
+        python_reads.install(request)
+        observers.install()

@@ -24,7 +24,7 @@ from .metrics import (
     storable_epoch,
     write_metrics,
 )
-from .reads import Reads
+from .reads import Externals, Reads
 from .request import BUNDLED, GRACE_S, MIB, Pruning, Request, plain_name
 from .samples import MemorySample, read_samples
 
@@ -37,6 +37,7 @@ __all__ = [
     "Agreement",
     "AttemptFiles",
     "Delivery",
+    "Externals",
     "KerasArgument",
     "MemorySample",
     "ProcessExit",

@@ -42,6 +42,7 @@ class AttemptFiles:
     sightings = _Name("sightings.jsonl")
     readings = _Name("readings.jsonl")
     reads = _Name("reads.json")
+    loans = _Name("loans.jsonl")  # It lists the ignored files that are in the working folder.
     exit = _Name("exit.json")
     # A supervisor, a fork parent or a batch job writes this once nothing of the trial is left.
     reaped = _Name("reaped")

@@ -41,6 +41,10 @@ def keep_links_working(folder: Path, placed: Collection[str], links: Iterable[Pa
             kept.add(leads_to)
             continue
         with suppress(OSError):  # The trial may have made the link's folder read-only.
-            repoint(link, os.readlink(f"{top}/{ours}") / leads_to.relative_to(ours))
+            target = (
+                Path(top, ours).parent / os.readlink(f"{top}/{ours}") / leads_to.relative_to(ours)
+            )
+            repoint(link, target := Path(os.path.normpath(target)))
+            kept.add(Path(os.path.relpath(target, top)))
     tops = tuple(f"{path}/" for path in kept)
     return {name for name in placed if f"{name}/".startswith(tops)} if kept else set()

@@ -65,6 +65,11 @@ class Request:
     step_limit: int | None = None  # `diagnose` ends it after this many epochs or rounds.
     baseline_id: str | None = None  # It names the host's record of the project that was staged.
     reads_unknown_because: str | None = None  # If this is set, its reads are not tracked.
+    job: str = ""
+    data: list[str] = field(default_factory=list)  # Each place at which the trial has its `data`.
+    originals: str | None = None  # Where it can read the user's own folder, for the ignored files.
+    is_isolated: bool = False  # It runs in a container or on another machine.
+    writers_dir: str = ""  # Trials note here which of them has written each shared file.
 
     delivery: Delivery = field(default_factory=Delivery)
     metrics_file: str | None = None  # It is relative to the working folder.
@@ -82,6 +87,11 @@ class Request:
         for name, kind in (("pruning", Pruning), ("delivery", Delivery)):
             if isinstance(stored := getattr(self, name), dict):
                 object.__setattr__(self, name, kind(**stored))
+
+    @property
+    def top_dir(self) -> str:
+        """The private folder that stands for `/`, so that `..` leads where it does at the desk."""
+        return self.work_dir.removesuffix(self.project_root.rstrip("/"))
 
 
 def plain_name(name: str) -> str:

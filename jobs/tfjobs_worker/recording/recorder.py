@@ -94,7 +94,7 @@ class Recorder:
         self.awaits_replay = False
         """Until `record_again` is called, values are dropped, since the checkpoint has them."""
         self._repetitions: dict[tuple[str, str], Any] = {}
-        self.journal = Journal(files.journal)
+        self.files, self.journal = files, Journal(files.journal)
         self.gauges = gauges
         self._samples = Journal(files.memory)
         self._main_pid = os.getpid() if is_main else None

@@ -10,18 +10,20 @@ import glob
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..protocol import Request
+from ..protocol.ignored import read_loans
+from ..protocol.stamps import Stamp, stamp_of
 from ..system.announcing import unrecorded
 from ..system.seccomp import UNWATCHED
 from ..system.shutdown import open_files, paths_open_for_writing
 from . import stray_writes
 from .errors import CannotCheckpoint
-
-Stamp = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,9 @@ class SavedFiles:
     """The target of each symbolic link that has changed, or None if it is gone."""
 
 
-def _stamp(path: str) -> Stamp:
+def _stamp(path: str) -> str:
     """Takes an absolute path. A project has thousands, so the supervisor is not told of each."""
-    status = os.stat(path, dir_fd=UNWATCHED)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return stamp_of(os.stat(path, dir_fd=UNWATCHED))
 
 
 def _entries_under(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -50,16 +51,34 @@ def _entries_under(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 class FileChanges:
-    def __init__(self, work_dir: str, outputs: Iterable[str], elsewhere: Iterable[str]) -> None:
+    def __init__(self, request: Request, loans: Path, elsewhere: Iterable[str]) -> None:
         """`elsewhere` are paths that callbacks write to, with Keras's `{epoch}` placeholders."""
-        self._work_dir = work_dir
-        self._outputs = tuple(os.path.join(os.path.realpath(path), "") for path in outputs)
+        self._work_dir, self._top, self._loans = request.work_dir, request.top_dir, loans
+        self._outputs = tuple(os.path.join(os.path.realpath(path), "") for path in request.outputs)
         self._written = stray_writes.start_watching()
         paths = (os.path.abspath(path) for path in elsewhere)
-        outside = (path for path in paths if not path.startswith(work_dir + os.sep))
+        outside = (path for path in paths if not path.startswith(self._top + os.sep))
         self._patterns = [re.sub(r"\{[^}]*\}", "*", glob.escape(path)) for path in outside]
-        self._copies: dict[str, tuple[Stamp, Path]] = {}
+        self._copies: dict[str, tuple[str, Path]] = {}
         self._folders, self._files, self._links = self._scan()
+        self._loans_known = len(self._read_loans())
+
+    @unrecorded()
+    def _read_loans(self) -> list[tuple[str, str]]:
+        return read_loans(self._loans)
+
+    def _take_in_loans(self) -> None:
+        """An ignored file that the trial has been lent since is as if it had always been there."""
+        loans = self._read_loans()
+        for name, stamp in loans[self._loans_known :]:
+            mode = Stamp.parse(stamp).mode
+            if stat.S_ISREG(mode):
+                self._files[name] = stamp
+            elif stat.S_ISDIR(mode):
+                self._folders.add(name)
+            elif os.path.islink(path := os.path.join(self._work_dir, name)):
+                self._links[name] = os.readlink(path)
+        self._loans_known = len(loans)
 
     def _require_all_within_reach(self) -> None:
         """Declines files that a replay would start over, or that go with the container."""
@@ -67,7 +86,7 @@ class FileChanges:
         for path in paths_open_for_writing() if self._outputs else ():
             if path.startswith(self._outputs) and "tfevents" not in path and path not in saved:
                 raise CannotCheckpoint(f"it keeps {path} open, which a replay would start over")
-        kept = (os.path.join(os.path.realpath(self._work_dir), ""), *self._outputs)
+        kept = (os.path.join(os.path.realpath(self._top), ""), *self._outputs)
         for written, place in list(self._written.items()):
             path = os.path.realpath(written)
             if (
@@ -80,7 +99,7 @@ class FileChanges:
                 )
 
     @unrecorded()
-    def _scan(self) -> tuple[set[str], dict[str, Stamp], dict[str, str]]:
+    def _scan(self) -> tuple[set[str], dict[str, str], dict[str, str]]:
         for file in open_files():
             with suppress(OSError):  # Flushing a file that `next` reads would falsify `tell`.
                 file.readable() and file.tell()
@@ -92,9 +111,10 @@ class FileChanges:
                     links[path] = os.readlink(path)
                 elif os.path.isfile(path):
                     files[path] = _stamp(path)
-        for entry in _entries_under(self._work_dir):
+        for entry in _entries_under(self._top):
             with suppress(FileNotFoundError):
                 name = entry.path.removeprefix(self._work_dir + os.sep)
+                name = os.path.relpath(name, self._work_dir) if os.path.isabs(name) else name
                 if entry.is_symlink():
                     links[name] = os.readlink(entry.path)
                 elif entry.is_dir():
@@ -107,6 +127,7 @@ class FileChanges:
     def save(self, into: Path, final_place: Path) -> SavedFiles:
         self._require_all_within_reach()
         folders, files, links = self._scan()
+        self._take_in_loans()
         changed = [name for name, stamp in files.items() if self._files.get(name) != stamp]
         for number, name in enumerate(changed):
             stamp, earlier = self._copies.get(name, (None, into))

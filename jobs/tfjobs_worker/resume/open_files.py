@@ -25,7 +25,7 @@ class _Position(NamedTuple):
 def _is_kept(file: Any) -> bool:
     """Tells whether the file is in the working folder or in `outputs`."""
     request = Session.current and Session.current.request
-    folders = [request.work_dir, *request.outputs] if request else [os.getcwd()]
+    folders = [request.top_dir, *request.outputs] if request else [os.getcwd()]
     inside = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
     is_named = not isinstance(file.name, int)
     return is_named and os.fsdecode(os.path.realpath(file.name)).startswith(inside)

@@ -77,7 +77,7 @@ class Segment:
         self._version = self._framework.version()
         setting = repr((request.identity, request.cpus, self._version))
         self._fingerprint = {"other code or software": setting, **self.graph.fingerprint}
-        self._files = FileChanges(request.work_dir, request.outputs, extent.files_elsewhere)
+        self._files = FileChanges(request, session.recorder.files.loans, extent.files_elsewhere)
         self._environment, self._bindings = dict(os.environ), global_bindings()
         self._modules = user_source.source_files()
         self._journal_start = session.recorder.journal.size()

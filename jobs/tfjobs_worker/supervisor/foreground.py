@@ -25,6 +25,7 @@ from ..protocol import (
 from ..protocol.foreground import FOREGROUND_FILE, Foreground
 from ..system import processes
 from ..system.memory import Gauges, tree_memory
+from ..tracking.tracker import Tracker
 from .watch import importable_by_subprocesses
 
 _TICK_S = 0.1
@@ -37,13 +38,17 @@ def supervise_in_foreground(files: AttemptFiles) -> None:
     files.journal.touch()
     processes.adopt_orphans()
     with importable_by_subprocesses():
+        tracker = Tracker(files, request, _say)
         pid = os.fork()
         if pid == 0:
+            tracker.submit()
             _be_the_trial(files, request, options)
+        tracker.start(pid)
         for number in _FROM_THE_KEYBOARD:
             signal.signal(number, _pass_on)
         try:
             if process_exit := _until_it_ends(pid, files, request, options):
+                tracker.finish()
                 write_record(files.exit, process_exit)
         finally:
             processes.kill_descendants()

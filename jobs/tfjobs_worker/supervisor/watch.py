@@ -6,6 +6,7 @@ while no launcher is alive, and survives the kill that ends a trial that is out 
 
 from __future__ import annotations
 
+import functools
 import os
 import select
 import signal
@@ -39,9 +40,9 @@ from ..recording import metrics_file
 from ..recording.recorder import Journal
 from ..system import processes, secrets
 from ..system.memory import Gauges, find_cgroup, oom_kills, process_memory, tree_memory
+from ..tracking.tracker import Tracker
 from .lookout import Lookout
 from .output import Output
-from .read_tracker import ReadTracker
 
 _TICK_S = 0.1
 # The host writes the metrics.parquet of a shorter attempt, which then need not import pyarrow.
@@ -79,24 +80,24 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
     metrics_file.remove_stale_copy(request)
     output = Output(files, request)
     witness = Witness(files, request, gauges)
-    reads = ReadTracker(files, request)
+    tracker = Tracker(files, request, functools.cache(functools.partial(_note, files)))
     pid = os.fork()
     if pid == 0:
         processes.die_with_parent()
         processes.volunteer_for_oom_kill()
         output.redirect()
         witness.listen()
-        reads.submit()
+        tracker.submit()
         run_trial(files, request, gauges, witness)
-    reads.start(pid)
+    tracker.start(pid)
     keep_pandas_out()
 
     pump = threading.Thread(target=output.pump, daemon=True)
     pump.start()
     lookout = Lookout(files, request, gauges, witness, pid)
-    watch = _Watch(files, request, gauges, lookout, pid)
+    watch = _Watch(files, request, gauges, lookout, tracker, pid)
     process_exit = watch.until_the_trial_ends()
-    if reads.has_disturbed and not process_exit.stopped_for:
+    if tracker.has_disturbed and not process_exit.stopped_for:
         process_exit = replace(process_exit, stopped_for=StopReason.DISTURBED)
     processes.kill_descendants()
     pump.join(timeout=2)
@@ -105,10 +106,7 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
         replaced.append(Path(request.work_dir, request.metrics_file))
         with suppress(OSError):  # The host reports a full disk.
             Journal(files.journal).append(metrics_file.scores(request))
-    if reads.note:
-        with suppress(OSError):
-            Journal(files.journal).append(events.Note(reads.note))
-    reads.write(replaced)
+    tracker.finish(replaced)
     write_record(files.exit, process_exit)
     if "pyarrow" in sys.modules:
         write_metrics(files)
@@ -119,14 +117,25 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
         write_atomically(files.reaped, "0")
 
 
+def _note(files: AttemptFiles, text: str) -> None:
+    with suppress(OSError):  # The host reports a full disk.
+        Journal(files.journal).append(events.Note(text))
+
+
 class _Watch:
     """Samples the memory of a trial's processes, and ends them at a limit or on request."""
 
     def __init__(
-        self, files: AttemptFiles, request: Request, gauges: Gauges, lookout: Lookout, pid: int
+        self,
+        files: AttemptFiles,
+        request: Request,
+        gauges: Gauges,
+        lookout: Lookout,
+        tracker: Tracker,
+        pid: int,
     ) -> None:
         self._files, self._request, self._gauges, self._pid = files, request, gauges, pid
-        self._lookout = lookout
+        self._lookout, self._tracker = lookout, tracker
         self._refresh: threading.Thread | None = None
         self._samples = Journal(files.memory)
         self._started = gauges[Gauges.STARTED_AT]
@@ -194,10 +203,11 @@ class _Watch:
         if self._request.deadline_at is not None:
             self._gauges[Gauges.TIME_LEFT] = self._request.deadline_at - time.time()
 
+        timeout_s = self._request.timeout_s
         # A data worker that the kernel killed leaves the rest hanging, or computing on less.
         if used > self._request.memory_limit or self._kernel_killed():
             self._stop(StopReason.OUT_OF_MEMORY, grace_s=0)
-        elif self._request.timeout_s is not None and elapsed > self._request.timeout_s:
+        elif timeout_s is not None and elapsed - self._tracker.waited_s > timeout_s:
             self._stop(StopReason.TIMEOUT)
         elif self._gauges[Gauges.TIME_LEFT] <= 0 or self._is_cancelled():
             self._stop(StopReason.CANCELLED)

@@ -1,7 +1,7 @@
-"""Being told of each system call that names a path, by a seccomp filter with a listener.
+"""Being told of each system call that names a path or a server, by a seccomp filter.
 
 The filter holds for a process and all its descendants, whatever they are written in, and needs no
-privilege. The kernel pauses each such call until the listener lets it go on, unchanged. A signal
+privilege. The kernel pauses each such call until a listener answers it or lets it go on. A signal
 can end the pause early, so the filter also reports the calls that set a handler for one.
 """
 
@@ -16,7 +16,7 @@ import select
 import signal
 import struct
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -71,6 +71,7 @@ _NUMBERS = {  # Each call's number on x86-64 and on 64-bit Arm, which lacks the 
     "futimesat": (261, None),
     "utimensat": (280, 88),
     "bind": (49, 200),
+    "connect": (42, 203),
     "inotify_add_watch": (254, 27),
     "name_to_handle_at": (303, 264),
     "setxattr": (188, 5),
@@ -108,9 +109,11 @@ _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _SPEC_ALLOW, _NEW_LISTENER = 4, 8  # Without the first, some kernels slow a filtered process down.
 _WAIT_KILLABLE = 32  # From Linux 5.19, only a kill ends a pause that the listener has heard of.
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _SYNC_WAKE_UP = _CONTINUE = 1
+_AND_ANSWER = 2
 _NOTIFICATION, _RESPONSE = struct.Struct("QI4xII8x6Q"), struct.Struct("QqiI")
+_NEW_DESCRIPTOR = struct.Struct("QIIII")
 _USUAL_PATH, _LONGEST_PATH = 256, 4096
 
 
@@ -119,6 +122,19 @@ class Call(NamedTuple):
     name: str
     arguments: list[int]
     follows_an_abandoned_one: bool  # Whether a signal has ended a pause since the call before.
+
+
+class Answer(NamedTuple):
+    """What a call is to return, in place of being made."""
+
+    value: int = 0
+    error: int = 0
+    descriptor: int | None = None  # The caller gets a copy of it, and ours is closed.
+    close_on_exec: bool = False
+
+
+def can_hand_over_descriptors() -> bool:
+    return _release() >= (5, 14)
 
 
 def _release() -> tuple[int, ...]:
@@ -192,8 +208,8 @@ def install_filter() -> int:
     return listener
 
 
-def calls(listener: int) -> Iterator[Call]:
-    """Yields each call while it is paused, until no filtered process is left."""
+def serve(listener: int, take: Callable[[Call], Answer | None]) -> None:
+    """Gives each call to `take` while it is paused, until no filtered process is left."""
     machine = _machine()
     names, blank = _names(machine), bytes(_NOTIFICATION.size)
     with suppress(OSError):  # From Linux 6.6, this makes each pause several times shorter.
@@ -211,17 +227,37 @@ def calls(listener: int) -> Iterator[Call]:
         key, thread, number, arch, *arguments = _NOTIFICATION.unpack(notification)
         name = names.get(number, FOREIGN) if arch == machine.audit_arch else FOREIGN
         # The kernel numbers the calls, so one that was given up before it got here leaves a gap.
-        yield Call(thread, name, arguments, not was_answered or next_key not in (None, key))
-        next_key, was_answered = (key + 1) % 2**64, True
-        response = _RESPONSE.pack(key, 0, 0, _CONTINUE)
-        while True:
-            try:
-                fcntl.ioctl(listener, _SEND, response)
-            except InterruptedError:
-                continue
-            except FileNotFoundError:
-                was_answered = False
-            break
+        answer = take(
+            Call(thread, name, arguments, not was_answered or next_key not in (None, key))
+        )
+        next_key, was_answered = (key + 1) % 2**64, _respond(listener, key, answer)
+
+
+def _respond(listener: int, key: int, answer: Answer | None) -> bool:
+    """Returns whether the call was still waiting."""
+    if answer is None:
+        return _send(listener, _SEND, _RESPONSE.pack(key, 0, 0, _CONTINUE))
+    if answer.descriptor is None:
+        return _send(listener, _SEND, _RESPONSE.pack(key, answer.value, -answer.error, 0))
+    flags = os.O_CLOEXEC if answer.close_on_exec else 0
+    try:
+        message = _NEW_DESCRIPTOR.pack(key, _AND_ANSWER, answer.descriptor, 0, flags)
+        return _send(listener, _ADD_FD, message)
+    except OSError as error:  # The caller may have too many files open.
+        return _respond(listener, key, Answer(error=error.errno or errno.EIO))
+    finally:
+        os.close(answer.descriptor)
+
+
+def _send(listener: int, command: int, message: bytes) -> bool:
+    while True:
+        try:
+            fcntl.ioctl(listener, command, message)
+        except InterruptedError:
+            continue
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+        return True
 
 
 class PathReader:
@@ -232,20 +268,24 @@ class PathReader:
 
     def path_at(self, thread: int, address: int) -> bytes:
         """Returns the path, which is empty if there is none. Raises OSError if that is refused."""
+        found = self.bytes_at(thread, address, _USUAL_PATH)
+        if found and b"\0" not in found:
+            found = self.bytes_at(thread, address, _LONGEST_PATH)
+        return found.partition(b"\0")[0]
+
+    def bytes_at(self, thread: int, address: int, count: int) -> bytes:
         try:
-            found = self._thread == thread and os.pread(self._memory, _USUAL_PATH, address)
-            if not found:  # The memory of a program that has ended reads as empty.
-                self.forget()
-                self._memory, self._thread = os.open(f"/proc/{thread}/mem", os.O_RDONLY), thread
-            if not found or b"\0" not in found:
-                found = os.pread(self._memory, _LONGEST_PATH, address)
+            if self._thread == thread and (found := os.pread(self._memory, count, address)):
+                return found
+            self.forget()  # The memory of a program that has ended reads as empty.
+            self._memory, self._thread = os.open(f"/proc/{thread}/mem", os.O_RDONLY), thread
+            return os.pread(self._memory, count, address)
         except (OverflowError, FileNotFoundError, ProcessLookupError):
             return b""  # The call is about to fail, or its caller has been killed.
         except OSError as error:
             if error.errno != errno.EIO:  # That stands for an address such as NULL.
                 raise
             return b""
-        return found.partition(b"\0")[0]
 
     def forget(self) -> None:
         """Must be called when a thread is about to run another program, in other memory."""

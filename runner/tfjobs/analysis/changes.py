@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..core.averages import mean
 from ..core.digest import canonical
 from ..core.goals import Goal, goal_of
+from ..files.snapshot import Edit
 from ..results.folder import ResultsFolder
 from ..results.origins import MIXED
 from ..results.records import Execution
@@ -294,7 +295,7 @@ class _Story:
             data += above.data
             is_all_code &= bool(edits or above.code) and not above.data
         if not (code and is_all_code):
-            data = [*self.differences.in_data(*pair), *data] or [Difference("inputs", "changed")]
+            data = [*self.differences.in_data(*pair), *data] or [Difference("inputs", Edit.CHANGED)]
         known[key] = _Causes(list(dict.fromkeys(code)), list(dict.fromkeys(data)))
         return known[key]
 

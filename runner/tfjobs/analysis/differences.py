@@ -2,30 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import Literal, TypeVar
+from functools import cache, partial
+from typing import TypeVar
 
 from tfjobs_worker.protocol import Reads
 
 from ..core.digest import canonical
-from ..results.baselines import Contents
-from ..results.edits import Edit, Footprint
+from ..files.snapshot import Edit, Snapshot, diff
 from ..results.folder import ResultsFolder
-from ..results.listings import Listing, read_listing
+from ..results.listings import Listing
 from ..results.origins import Origins
-from ..results.read_store import ReadStore, reads_of
 from ..results.records import Execution
 from ..results.rows import Row
+from ..reuse.footprint import Footprint
+from ..reuse.records import Records, reads_of
+from ..store.objects import Kind
 
 T = TypeVar("T")
-How = Literal["added", "removed", "changed"]
 
 
 @dataclass(frozen=True, order=True)
 class Difference:
     name: str
     """A file, a folder that has too many files to list, a manifest key or a column."""
-    how: How
+    how: Edit
     detail: str = ""
 
     def __str__(self) -> str:
@@ -34,16 +34,11 @@ class Difference:
 
 def _differing(
     before: Mapping[str, T], after: Mapping[str, T]
-) -> Iterator[tuple[str, How, T | None, T | None]]:
-    for name in sorted(before.keys() | after.keys()):
-        then, now = before.get(name), after.get(name)
-        if then != now:
-            yield (
-                name,
-                "added" if then is None else "removed" if now is None else "changed",
-                then,
-                now,
-            )
+) -> Iterator[tuple[str, Edit, T | None, T | None]]:
+    return (
+        (name, edit, before.get(name), after.get(name))
+        for name, edit in diff(before, after).items()
+    )
 
 
 class Differences:
@@ -51,8 +46,8 @@ class Differences:
 
     def __init__(self, results: ResultsFolder) -> None:
         self.origins = Origins(results)
-        self._listing = cache(lambda version: read_listing(results, version))
-        self._reads = cache(lambda name: ReadStore(results).get(name, Reads))
+        self._listing = cache(lambda version: results.store.get(Kind.LISTING, version, Listing))
+        self._reads = partial(Records(results).get, shape=Reads)
         self._code, self._files = cache(self._in_provenances), cache(self._in_versions)
 
     def in_code(self, before: Execution, after: Execution) -> tuple[Difference, ...]:
@@ -64,7 +59,7 @@ class Differences:
         known = [reads for reads in map(self._reads, used) if reads and not reads.unknown_because]
         if len(known) < len(used):
             return files
-        edits, nothing = {each.name: Edit(each.how) for each in files}, Contents()
+        edits, nothing = {each.name: each.how for each in files}, Snapshot()
         found = (
             Footprint(its).concerning(edits, nothing, nothing, lambda _: False) for its in known
         )
@@ -78,7 +73,7 @@ class Differences:
         before, after = map(self.origins.provenance, (before_id, after_id))
         files = [Difference(name, how) for name, how, *_ in _differing(before.files, after.files)]
         keys = [
-            Difference(f'"{key}"', "changed")
+            Difference(f'"{key}"', Edit.CHANGED)
             for key, now in vars(after).items()
             if key not in ("files", "data", "data_at") and now != getattr(before, key)
         ]
@@ -103,7 +98,7 @@ class Differences:
         first, second = (self.origins.provenance(e.trial.provenance_id) for e in (before, after))
         yield from self._in_paths(first.data, second.data)
         if first.data_at != second.data_at:
-            yield Difference('"at"', "changed")
+            yield Difference('"at"', Edit.CHANGED)
 
     def in_data(self, before: Execution, after: Execution) -> Iterator[Difference]:
         yield from self.in_own_data(before, after)
@@ -124,7 +119,7 @@ class Differences:
     def _in_versions(self, path: str, then: str, now: str) -> list[Difference]:
         before, after = self._listing(then), self._listing(now)
         found = list(_in_listings(path, before, after)) if before and after else []
-        return found or [Difference(path, "changed")]
+        return found or [Difference(path, Edit.CHANGED)]
 
     @staticmethod
     def in_setup(before: Row, after: Row) -> Iterator[Difference]:
@@ -142,13 +137,15 @@ class Differences:
 
         for name, _, then, now in _differing(setup(before), setup(after)):
             if then and now:
-                yield Difference(name, "changed", f"{then} to {now}")
+                yield Difference(name, Edit.CHANGED, f"{then} to {now}")
 
 
 def _in_listings(path: str, before: Listing, after: Listing) -> Iterator[Difference]:
     if depths := [each.depth for each in (before, after) if each.depth is not None]:
         before, after = before.folded(min(depths)), after.folded(min(depths))
     for name, how, then, now in _differing(before.entries, after.entries):
+        if then and now and then.files == now.files and before.is_by_content != after.is_by_content:
+            continue
         counts = [f"{entry.files:,}" for entry in (then, now) if entry]
         is_a_folder = name == "" or name.endswith("/")
         detail = f"{' to '.join(dict.fromkeys(counts))} files" if is_a_folder else ""

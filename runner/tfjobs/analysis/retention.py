@@ -1,15 +1,18 @@
 """Decides which runs keep their files when `clean` goes by age or count."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from tfjobs_worker.protocol.links import links_in
 
 from ..core.digest import canonical
 from ..core.errors import UsageError
 from ..core.goals import Goal, goal_of
 from ..core.units import parse_duration
+from ..files.gathering import target_of
 from ..results.records import Execution
 from ..results.rows import Row
 from ..results.summary import LaunchSummary
@@ -47,9 +50,23 @@ def needed_runs(current: Sequence[Row], past: Sequence[Row]) -> set[Path]:
     for row in (row for row in current if row.trial.given == UNDECIDED):
         runs = by_trial[row.trial.id]
         needed += runs[-1:] + [run for run in runs if run.status.is_done][-1:]
+    by_folder = {run.folder: run for runs in by_trial.values() for run in runs}
     taken = {(its.trial_id, its.run) for run in needed for its in run.trial.inputs}
     needed += [run for name, number in taken for run in by_trial[name] if run.number == number]
-    return {run.folder for run in needed}
+    return _with_linked_runs({run.folder for run in needed}, by_folder)
+
+
+def _with_linked_runs(folders: set[Path], runs: Mapping[Path, Execution]) -> set[Path]:
+    """Returns these runs' folders, and those of all runs that their files link to."""
+    found, ahead = set(folders), list(folders)
+    for folder in ahead:
+        # A trial can reach other runs only through its inputs.
+        if folder in runs and runs[folder].trial.inputs:
+            for target in map(target_of, links_in(runs[folder].files)):
+                linked = runs.keys() & {target, *target.parents}
+                ahead += linked - found
+                found |= linked
+    return found
 
 
 def retained_runs(
@@ -64,7 +81,8 @@ def retained_runs(
     for job, rows in by_job.items():
         kept += _recent(retention, rows, now)
         kept += _best(job, rows, summaries)
-    return {row.execution.folder for row in kept if row.execution}
+    runs = {row.execution.folder: row.execution for row in past if row.execution}
+    return _with_linked_runs({row.execution.folder for row in kept if row.execution}, runs)
 
 
 def _recent(retention: Retention, rows: Sequence[Row], now: float) -> list[Row]:

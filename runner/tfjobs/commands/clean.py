@@ -21,12 +21,10 @@ from ..launching.judging import NO_SPACE, outcome_of
 from ..launching.reading import collect, read_rows
 from ..manifest import Manifest
 from ..results.archive import PackedAttempt, PackedRun, pack
-from ..results.code import CodeStore
 from ..results.folder import ResultsFolder
 from ..results.index import read_executions
 from ..results.outcome import Outcome
 from ..results.owner import locate_results, require_own_folder
-from ..results.read_store import ReadStore
 from ..results.records import Execution
 from ..results.rows import past_rows
 from ..results.space import (
@@ -37,7 +35,7 @@ from ..results.space import (
     usage_of,
 )
 from ..results.states import AttemptStatus
-from ..results.trial_record import unneeded_lists
+from ..reuse.records import unneeded
 from . import streams
 from .output import confirm, say
 
@@ -154,11 +152,8 @@ def file_removals(results: ResultsFolder, retention: Retention | None = None) ->
     if not unsettled:
         yield from _removal("scratch files of a launch that was killed", [results.scratch])
     whole = [e for e in every if e.folder in kept or e.folder in unsettled]
-    launch_ids = {attempt.request.launch_id for e in whole for attempt in e.attempts}
-    yield from _removal("the code of old runs", CodeStore(results).unneeded(launch_ids))
-    yield from _removal("the records of what old runs read", ReadStore(results).unneeded(whole))
-    in_folders = (execution.trial for execution in every if not execution.is_packed)
-    yield from _removal("the lists of old runs' inputs", unneeded_lists(results, in_folders))
+    in_folders = (execution for execution in every if not execution.is_packed)
+    yield from _removal("the code and records of old runs", unneeded(results, whole, in_folders))
     if retention:
         yield from _packing(results, old)
         idle = list(map(results.summary, idle_launches(past, summaries)))

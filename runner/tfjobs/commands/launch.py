@@ -77,7 +77,7 @@ def run(
 
 
 def _as_plain(summary: LaunchSummary) -> Any:
-    from ..results.serialization import to_plain
+    from ..store.serialization import to_plain
 
     return to_plain(summary)
 

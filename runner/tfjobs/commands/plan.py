@@ -12,7 +12,7 @@ from ..analysis.text import label
 from ..core.errors import MachineError
 from ..core.units import counted
 from ..launching.batch import read_batch, require_runnable, results_for
-from ..launching.history import make_plan
+from ..launching.history import judge_for, make_plan
 from ..launching.reading import read_rows
 from ..manifest import load_manifest
 from ..results.owner import require_own_folder
@@ -33,7 +33,7 @@ def run(
 ) -> None:
     loaded = load_manifest(manifest)
     results = results_for(loaded, out)
-    batch = read_batch(loaded, results, only)
+    batch = read_batch(loaded, results, only, lambda text: say(text, err=True))
     if out is None:
         require_own_folder(results, loaded.path)
     notes, budget = batch.warnings, sys.maxsize
@@ -44,6 +44,7 @@ def run(
     except MachineError as error:
         notes.append(str(error))
     executions = read_rows(results)[1]
+    judge = judge_for(batch, results, executions)
     found = make_plan(
         batch,
         results,
@@ -52,8 +53,9 @@ def run(
         now=time.time(),
         budget=budget,
         keep_results=keep_results,
+        judge=judge,
     )
-    notes += found.judge.notes
+    notes += judge.notes
     ahead = found.work + found.waiting
     reasons = {work.trial.id: work.reason for work in ahead}
     to_be_chosen = found.trials_to_be_chosen + found.waiting_samples.total()

@@ -9,9 +9,9 @@ from ..launching.live.lines import metrics_line, position_cells
 from ..launching.live.standings import Standings
 from ..launching.reading import owner_of, read_rows
 from ..results.owner import locate_results
-from ..results.serialization import to_plain
 from ..results.states import TrialStatus
 from ..results.summary import blocked_among
+from ..store.serialization import to_plain
 from .output import echo, say, to_json
 from .watch import watch
 

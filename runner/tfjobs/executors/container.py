@@ -35,10 +35,14 @@ def container_name(attempt: AttemptFiles) -> str:
     return f"tfjobs-{digest(str(attempt.folder))}"
 
 
+def shared_cache() -> Path:
+    return platformdirs.user_cache_path("tfjobs") / "shared"
+
+
 def _caches() -> tuple[Path, Path]:
     """Returns the user's own Keras folder, with its downloads, and a cache for all other tools."""
     keras = Path(os.environ.get("KERAS_HOME") or "~/.keras").expanduser().absolute()
-    return keras, platformdirs.user_cache_path("tfjobs") / "shared"
+    return keras, shared_cache()
 
 
 def make_caches() -> None:

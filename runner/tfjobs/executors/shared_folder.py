@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, Reads, Request, read_record
+from tfjobs_worker.protocol.ignored import remove_loans
 
+from ..files import copies
 from ..manifest import Manifest
 from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
 from ..results.records import work_dir_within
-from ..source import copies
 from .base import AttemptSpec, Executor, Termination
 from .runner import Runner, Task
 from .worker_copy import copy_worker
@@ -110,8 +111,10 @@ class SharedFolderExecutor(Executor):
         reads = None
         with suppress(OSError, ValueError):
             reads = read_record(files.reads, Reads)
+        work_dir = work_dir_within(files.folder.parent, request)
+        remove_loans(work_dir, files.loans)  # A supervisor that was killed has left them.
         copies.take_back(
-            work_dir_within(files.folder.parent, request),
+            work_dir,
             files.folder / copies.RECORD,
             # On Linux, a supervisor writes its exit file only once the trial's processes are gone.
             reuse=sys.platform == "linux" and files.exit.exists(),

@@ -11,17 +11,20 @@ from tfjobs_worker.protocol import GRACE_S, AttemptFiles
 from ..core.errors import MachineError, UsageError, disk_full
 from ..executors import executor_for
 from ..executors.base import Executor, Phase, Termination
+from ..files.digests import Digests
+from ..files.gathering import gather
+from ..files.workdir import explain_missing
 from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
 from ..results.outcome import Facts, Outcome
 from ..results.products import is_as_given
-from ..results.read_store import ReadStore
-from ..results.records import Attempt, Execution
+from ..results.records import Attempt, Execution, work_dir_within
 from ..results.space import is_full, is_nearly_full
 from ..results.states import AttemptStatus, Cause
-from ..source.workdir import explain_missing
+from ..reuse.misses import MISSED
+from ..reuse.recording import Recording
 from .history import every_execution, last_attempt_id
-from .judging import NO_SPACE, outcome_of
+from .judging import NO_SPACE, outcome_of, reads_in
 from .settle import settle
 
 # A supervisor enforces the timeout itself. This margin is for one that has been frozen.
@@ -35,11 +38,19 @@ _HUNG = (
 class OpenAttempts:
     """Watches the attempts that have no outcome, and settles each one as it ends.
 
-    `root` is the project's folder. With it, errors about missing files get advice.
+    `root` is the project's folder. With it, errors about missing files get advice. `known` has
+    the digests of files that have been read before.
     """
 
-    def __init__(self, results: ResultsFolder, executor: Executor, root: Path | None) -> None:
+    def __init__(
+        self,
+        results: ResultsFolder,
+        executor: Executor,
+        root: Path | None,
+        known: Digests | None = None,
+    ) -> None:
         self._results, self._executor, self._root = results, executor, root
+        self._recording = Recording(results, known or Digests())
         self._since = time.time()
         self.running: dict[AttemptId, Execution] = {}
         # The elapsed time that each last reported, and when that report was first seen.
@@ -156,8 +167,17 @@ class OpenAttempts:
                 outcome, status=AttemptStatus.CANCELLED, cause=None, error=None, facts=facts
             )
         executor.fetch(attempt_id)
-        reads_ids = ReadStore(self._results).take_reads(attempt.files.reads)
-        settle(execution, replace(outcome, reads_ids=reads_ids), self._since)
+        request = attempt.request
+        if request.job and work_dir_within(execution.folder, request) != execution.files:
+            gather(
+                execution.files,
+                Path(request.project_root),
+                self._results.trials,
+                Path(request.top_dir),
+            )
+            outcome = replace(outcome, is_gathered=True)
+        outcome = self._recording.add(request, reads_in(attempt.files), outcome)
+        settle(execution, outcome, self._since)
 
     def _failed_if_inputs_changed(self, execution: Execution, outcome: Outcome) -> Outcome:
         """Without a mount, nothing stops a library from writing to inputs past Python."""
@@ -171,7 +191,7 @@ class OpenAttempts:
         return outcome
 
     def _with_advice(self, attempt: Attempt, outcome: Outcome) -> Outcome:
-        if not (self._root and outcome.error):
+        if not (self._root and outcome.error) or MISSED in outcome.error:
             return outcome
         work_dir = Path(attempt.request.work_dir)
         if advice := explain_missing(outcome.facts.paths, self._root, work_dir, outcome.error):

@@ -1,7 +1,7 @@
 """Reading the project that a manifest points at, and checking the jobs against it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -10,25 +10,27 @@ from pathlib import Path
 from ..core.errors import UsageError
 from ..core.units import format_size
 from ..executors.base import Executor
+from ..files.data import DataScan, DataScanner
+from ..files.digests import Digests
+from ..files.links import mounts_for_links
+from ..files.own_output import output_files
+from ..files.placed_data import mounts_for_placed_data, require_data_in_place
 from ..manifest import Job, Manifest
 from ..manifest.paths import on_host
 from ..manifest.pipeline import reachable
 from ..planning.matching import surprises, why_no_best, why_unmatched
 from ..planning.packing import SMALLEST_GPU_CAP_MIB, gpu_memory_cap_mib
-from ..planning.plan import JobVersion
-from ..planning.trials import provenance_of
 from ..results.claims import why_data_would_mix
 from ..results.folder import ResultsFolder
+from ..results.migration import DataAliases
 from ..results.provenance import Provenance, read_provenance
 from ..results.records import read_plan
-from ..source.data import DataScan, DataScanner
-from ..source.known_files import KnownFiles
+from ..reuse.baselines import Baseline, baseline_of
+from ..reuse.versions import JobVersion, provenance_of
 from ..source.layout import Layout, read_layout
-from ..source.links import mounts_for_links
-from ..source.own_output import output_files
-from ..source.placed_data import mounts_for_placed_data, require_data_in_place
 from ..source.project import Project
 from ..source.routing import Routes, route_job
+from .access import freeze_databases
 from .environment import refused_reads
 
 
@@ -51,12 +53,12 @@ class PlannedJob:
     def link_mounts(self) -> dict[Path, Path]:
         """The further mounts that a container needs for `at` and for the links within `data`."""
         shared = [on_host(self.root, path) for path in (*self.job.data, *self.job.outputs)]
-        links = {link for scan in self.data.values() for link in scan.links}
+        links = {link for scan in self.data.values() for link in scan.tree.links}
         for_links = mounts_for_links(shared, sorted(links), private=(self.root, Path.home()))
         return for_links | mounts_for_placed_data(self.root, self.job, self.data)
 
     def with_data(self, data: dict[str, DataScan]) -> "PlannedJob":
-        return replace(self, data=data, provenance=replace(self.provenance, data=_stamps(data)))
+        return replace(self, data=data, provenance=replace(self.provenance, data=_versions(data)))
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Batch:
     layout: Layout
     output_files: set[str]  # Files in the project that a launch's output was redirected to.
     jobs: dict[str, PlannedJob]  # With --only, those that it chose and those that they need.
+    scanner: DataScanner
+    aliases: DataAliases
     is_partial: bool
     drawn_in: frozenset[str] = frozenset()  # The jobs that --only did not choose itself.
 
@@ -93,6 +97,10 @@ class Batch:
                 needed_by[need.job].append(job.name)
         return {name: reachable(needed_by, [name]) - self.jobs.keys() for name in self.jobs}
 
+    def baseline(self, job: str, provenance_id: str, contents_id: str) -> Baseline:
+        its = self.jobs[job]
+        return baseline_of(its.job, its.routes, self.layout, its.data, provenance_id, contents_id)
+
     def _about_other_jobs(self, name: str) -> Iterator[str]:
         job = self.jobs[name].job
         for need in job.needs:
@@ -103,16 +111,23 @@ class Batch:
             yield f"--only leaves out {', '.join(dependents)}, which may have to run again"
 
 
-def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] = ()) -> Batch:
+def read_batch(
+    manifest: Manifest,
+    results: ResultsFolder,
+    only: Sequence[str] = (),
+    say: Callable[[str], None] = lambda _: None,
+) -> Batch:
     """Returns the batch, or raises UsageError with all the mistakes in the manifest."""
     root = manifest.root
     shared = {on_host(root, path) for job in manifest.jobs for path in (*job.data, *job.outputs)}
     printed = output_files(root, {results.path, *manifest.default_results.parent.glob("*")})
-    left_out = {*shared, results.path, *(root / name for name in printed)}
+    left_out = {results.path, *(root / name for name in printed)}
     try:
         runs = [job.run for job in manifest.jobs]
-        known = KnownFiles(results.known_files)
-        project = Project.read(root, left_out, runs, known) if manifest.jobs else Project(root)
+        known = Digests(results.known_files)
+        project = (
+            Project.read(root, left_out, runs, known, shared) if manifest.jobs else Project(root)
+        )
     except UsageError:
         manifest.document.raise_problems()  # A misspelt `data` may be why the project is too big.
         raise
@@ -128,22 +143,31 @@ def read_batch(manifest: Manifest, results: ResultsFolder, only: Sequence[str] =
         near = get_close_matches(name, routes, n=1)
         advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(routes)}"
         raise UsageError(f"{manifest.path} has no job {name!r}; {advice}")
-    scanner = DataScanner(root, results.path)
+    aliases = DataAliases(results)
+    scanner = DataScanner(root, results.path, say, aliases.known_as)
     needs = {job.name: [need.job for need in job.needs] for job in manifest.jobs}
     drawn_in = frozenset(reachable(needs, only)).difference(only)
     chosen = [job for job in manifest.jobs if not only or job.name in {*only, *drawn_in}]
     data = {job.name: scanner.scan(job.data, job.outputs) for job in chosen}
-    batch = Batch(manifest, project, layout, printed, {}, is_partial=bool(only), drawn_in=drawn_in)
+    batch = Batch(manifest, project, layout, printed, {}, scanner, aliases, bool(only), drawn_in)
     return _with_jobs(batch, results, routes, data)
 
 
-def take_snapshot(batch: Batch, results: ResultsFolder) -> Batch:
+def take_snapshot(batch: Batch, results: ResultsFolder, executor: Executor) -> Batch:
     """Copies the project for trials. Returns a new batch if files changed since it was read."""
-    project = batch.project.snapshot(results.snapshot)
-    if (project.long_digests, project.modes) == (batch.project.long_digests, batch.project.modes):
+    project, jobs = batch.project.copy_to(results.snapshot), batch.manifest.jobs
+    local = [
+        p
+        for its in batch.jobs.values()
+        for p in its.job.data
+        if p not in executor.claims_of(its.job)
+    ]
+    batch.scanner.frozen = freeze_databases(project.root, jobs, local, results.databases)
+    if project.snapshot == batch.project.snapshot and not batch.scanner.frozen:
         return batch
     routes = _checked_routes(batch.manifest, project, batch.layout)
-    data = {name: planned.data for name, planned in batch.jobs.items()}
+    batch.scanner.forget()
+    data = {n: batch.scanner.scan(its.job.data, its.job.outputs) for n, its in batch.jobs.items()}
     return _with_jobs(replace(batch, project=project), results, routes, data)
 
 
@@ -193,7 +217,9 @@ def _with_jobs(
         earlier[replace(provenance, files=files).id] = provenance
     jobs = {}
     for job in (job for job in batch.manifest.jobs if job.name in data):
-        provenance = provenance_of(job, batch.project.digests_for(job.run), _stamps(data[job.name]))
+        provenance = provenance_of(
+            job, batch.project.digests_for(job.run), _versions(data[job.name])
+        )
         provenance = earlier.get(provenance.id, provenance)
         jobs[job.name] = PlannedJob(
             job, batch.project.root, routes[job.name], provenance, data[job.name]
@@ -201,8 +227,8 @@ def _with_jobs(
     return replace(batch, jobs=jobs)
 
 
-def _stamps(data: Mapping[str, DataScan]) -> dict[str, str]:
-    return {path: scan.stamp for path, scan in data.items()}
+def _versions(data: Mapping[str, DataScan]) -> dict[str, str]:
+    return {path: scan.version for path, scan in data.items()}
 
 
 def require_runnable(batch: Batch, executor: Executor) -> None:

@@ -10,6 +10,7 @@ from ..analysis.text import values_text
 from ..analysis.winner import NoWinner, choose_winner
 from ..core.digest import digest
 from ..core.goals import Objective
+from ..files.data import DataScanner
 from ..manifest import Job, Manifest
 from ..manifest.paths import on_host
 from ..planning.history import Run
@@ -20,7 +21,6 @@ from ..results.records import Execution
 from ..results.rows import Row, current_rows
 from ..results.summary import CheckResult
 from ..results.trial import Trial
-from ..source.data import scan_data
 
 
 def _failure(results: Iterable[CheckResult]) -> str | None:
@@ -58,12 +58,15 @@ class StoredEvidence:
         key = run.trial.id, run.number
         record = self._records.get(key)
         if record is None:
-            stamps = [scan_data(on_host(self._root, path)).stamp for path in job.outputs]
-            record = products.read_files(execution.work_dir, digest(stamps) if stamps else None)
+            record = products.read_files(execution.work_dir, self._outputs_version(job))
             self._records[key] = record
             if self._may_write:
                 products.save_record(execution.folder, record)
         return Product(folder, record.digest, record.outputs)
+
+    def _outputs_version(self, job: Job) -> str | None:
+        scans = DataScanner(self._root, self._results.path).scan(job.outputs, ())
+        return digest([scan.version for scan in scans.values()]) if scans else None
 
     def what_is_gone(self, job: Job, run: Run) -> str | None:
         dependents = [self._jobs[name] for name in job.dependents if name in self._jobs]

@@ -1,8 +1,10 @@
 """Reading what `planning` needs to know from a results folder."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 
 from ..core.errors import UsageError
 from ..manifest import Job
@@ -11,13 +13,17 @@ from ..planning.history import History, Observation, ObservationKey, PastAttempt
 from ..planning.ids import AttemptId
 from ..planning.plan import JobVersion, Plan
 from ..planning.reuse import Judge
+from ..planning.trials import expand
 from ..results.folder import ResultsFolder
 from ..results.records import Execution, next_execution_number, read_plan
 from ..results.rows import Row
 from ..results.states import TrialStatus
+from ..results.trial import Trial
+from ..reuse.baselines import Baseline
+from ..reuse.judge import Present, RunJudge
 from .batch import Batch
+from .environment import withheld_among, withheld_variables
 from .evidence import StoredEvidence
-from .reuse import ReadsJudge
 
 Executions = dict[str, list[Execution]]  # By trial id, oldest first.
 
@@ -30,6 +36,33 @@ def every_execution(executions: Mapping[str, list[Execution]]) -> list[Execution
     return [execution for of_a_trial in executions.values() for execution in of_a_trial]
 
 
+def judge_for(batch: Batch, results: ResultsFolder, executions: Executions) -> RunJudge:
+    @cache
+    def jobs_by_setting() -> dict[str, list[str]]:
+        found = defaultdict(list)
+        kept = (t for t in read_plan(results) if t.search or batch.manifest.adds_to_results)
+        for trial in (*kept, *(t for job in batch.manifest.jobs for t in expand(job, ""))):
+            found[trial.setting].append(trial.job)
+        return found
+
+    def find(trial: Trial) -> JobVersion | bool:
+        jobs = jobs_by_setting().get(trial.setting, [])
+        # A job that the manifest no longer has may have been renamed.
+        name = trial.job if trial.job in batch.manifest.indices else next(iter(jobs), "")
+        return name in jobs and (batch.jobs[name].version if name in batch.jobs else True)
+
+    def baseline_of(version: JobVersion, contents_id: str) -> Baseline:
+        return batch.baseline(version.job.name, version.provenance_id, contents_id)
+
+    withheld = cache(lambda job: withheld_variables(batch.jobs[job].job))
+
+    def now_set(names: Collection[str], job: Job) -> list[str]:
+        return withheld_among(names, withheld(job.name))
+
+    present = Present(batch.project, batch.output_files, baseline_of, now_set, find)
+    return RunJudge(present, results, executions)
+
+
 def make_plan(
     batch: Batch,
     results: ResultsFolder,
@@ -40,6 +73,7 @@ def make_plan(
     budget: int,
     has_the_lock: bool = False,
     keep_results: bool = False,
+    judge: RunJudge | None = None,
 ) -> Plan:
     """Returns the plan for the batch. Its history has no observations yet."""
     if fresh and keep_results:
@@ -58,7 +92,7 @@ def make_plan(
         fresh=fresh,
         now=now,
         budget=budget,
-        judge=ReadsJudge(batch, results, executions),
+        judge=judge or judge_for(batch, results, executions),
         keep_results=keep_results,
         evidence=StoredEvidence(batch.manifest, results, executions, may_write=has_the_lock),
         drawn_in=batch.drawn_in,

@@ -16,14 +16,16 @@ from ..results.cache import Cache, folder_stamps
 from ..results.dataset import has_tables_for
 from ..results.folder import ResultsFolder
 from ..results.index import stamp_of_all
-from ..results.read_store import id_of
 from ..results.records import checksum
 from ..results.rows import Row
-from ..results.serialization import to_plain
 from ..results.state_key import SHARED_RECORDS
 from ..results.summary import LaunchSummary
-from .baselines import baseline_of, contents_of
+from ..reuse.judge import RunJudge
+from ..store.objects import id_of
+from ..store.serialization import to_plain
 from .batch import Batch
+from .environment import withheld_variables
+from .history import judge_for
 
 _NAME = "idle"
 
@@ -37,6 +39,8 @@ class Answer:
     trials_stamp: str
     valid_from: float
     valid_until: float
+    externals: list[str]  # The ids of the records of files that are not in the project's copy.
+    externals_state: str
 
 
 class IdleLaunch:
@@ -56,18 +60,29 @@ class IdleLaunch:
             and not (results.stale.exists() or results.scratch.exists())
             and has_tables_for(results, answer.state_key)
             and answer.trials_stamp == stamp_of_all(results)
+            and (not answer.externals or answer.externals_state == self._state_of(answer.externals))
         ):
             return answer
         return None
 
+    def _state_of(self, externals: list[str]) -> str:
+        return judge_for(self._batch, self._results, {}).surroundings.state_of(externals)
+
     def answer_of(
-        self, plan: Plan, rows: Sequence[Row], state_key: str | None, trials_stamp: str | None
+        self,
+        plan: Plan,
+        rows: Sequence[Row],
+        state_key: str | None,
+        trials_stamp: str | None,
+        judge: RunJudge,
     ) -> Answer | None:
         """Returns the answer of the launch, if it has done nothing and changed nothing."""
         jobs = {name: planned.job for name, planned in self._batch.jobs.items()}
         if (
             not (state_key and trials_stamp)
             or plan.jobs_with_work
+            # What an interrupted launch read from the network counts only until one has finished.
+            or judge.surroundings.has_spared_a_run
             or not all(row.status.is_done for row in rows)
             # A pipeline's plan also depends on the files that its trials have made.
             or any(job.upstream or job.dependents for job in jobs.values())
@@ -81,7 +96,9 @@ class IdleLaunch:
             if row.execution and row.trial.job in ages
         )
         until = min(expiries, default=math.inf)
-        return Answer(plan.outlook, state_key, trials_stamp, time.time(), until)
+        externals = judge.surroundings.consulted
+        state = judge.surroundings.state_of(externals)
+        return Answer(plan.outlook, state_key, trials_stamp, time.time(), until, externals, state)
 
     def remember(self, answer: Answer, summary: LaunchSummary) -> None:
         if summary.exit_status == 0:
@@ -93,18 +110,19 @@ class IdleLaunch:
 
     def _circumstances(self) -> str:
         batch, results, plan = self._batch, self._results, None
-        contents_id = id_of(contents_of(batch.project))
+        contents_id = id_of(batch.project.snapshot)
         baselines = [
-            id_of(baseline_of(batch, name, planned.version.provenance_id, contents_id))
+            id_of(batch.baseline(name, planned.version.provenance_id, contents_id))
             for name, planned in batch.jobs.items()
         ]
+        withheld = [sorted(withheld_variables(planned.job)) for planned in batch.jobs.values()]
         with suppress(OSError):
             plan = checksum(results.plan), results.plan_additions.exists()
         folders = (results.path / name for name in (*SHARED_RECORDS, "archive", "input-lists"))
         return digest(
             [
                 [str(batch.manifest.path), batch.manifest.name, batch.jobs_text, batch.warnings],
-                [baselines, batch.is_partial, ascii(self._settings)],
+                [baselines, withheld, batch.is_partial, ascii(self._settings)],
                 [str(results.path), plan, folder_stamps(folders)],
             ],
             length=64,

@@ -11,6 +11,7 @@ from tfjobs_worker.protocol import (
     GRACE_S,
     AttemptFiles,
     ProcessExit,
+    Reads,
     Request,
     ScriptEnding,
     StopReason,
@@ -26,6 +27,7 @@ from ..results.journal import JournalSummary, summarise
 from ..results.leaks import find_leak
 from ..results.outcome import Facts, Outcome
 from ..results.states import AttemptStatus, Cause
+from ..reuse.misses import why_misled
 from .explaining import (
     Evidence,
     describe_growth,
@@ -63,6 +65,12 @@ def _failed(cause: Cause, error: str | None = None) -> _Judgement:
     return _Judgement(AttemptStatus.FAILED, cause, error)
 
 
+def reads_in(records: AttemptFiles) -> Reads | None:
+    with suppress(OSError, ValueError, TypeError):
+        return read_record(records.reads, Reads)
+    return None
+
+
 def outcome_of(request: Request, records: AttemptFiles, termination: Termination) -> Outcome:
     """Returns the outcome of an attempt that has ended. It stores nothing."""
     process = None
@@ -78,6 +86,13 @@ def outcome_of(request: Request, records: AttemptFiles, termination: Termination
     levels = [sample.mib for sample in samples]
     last_mib = max(levels[-2:], default=0)
     status, cause, error = _judge(request, termination, process, journal, last_mib, records.log)
+    if (reads := reads_in(records)) and reads.refusal:
+        status, cause, error = _failed(Cause.ERROR, reads.refusal)
+    seen = reads.externals if reads and not reads.refusal else None
+    may_be_misled = cause == Cause.ERROR or status in _GOOD_ENDINGS.values()
+    if seen and may_be_misled and (missed := why_misled(request, seen)):
+        told = f"{error.rstrip('.')}. {missed[0].upper()}{missed[1:]}" if error else missed
+        status, cause, error = _failed(Cause.ERROR, told)
     facts = journal.facts.updated(Facts(steps=sum(sample.is_step for sample in samples)))
     if cause in (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT):
         evidence = Evidence(request, facts, samples, read_sightings(records.sightings))

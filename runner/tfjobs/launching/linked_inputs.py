@@ -6,10 +6,11 @@ from pathlib import Path
 
 from tfjobs_worker.protocol.links import links_in
 
+from ..files.gathering import target_of
+from ..files.tree import walk
 from ..manifest.paths import on_host
 from ..results.folder import ResultsFolder
 from ..results.trial import Input
-from ..source.data import scan_data
 from .batch import Batch
 
 
@@ -30,9 +31,9 @@ class LinkedInputs:
         targets, places, ahead = set[Path](), set[Path](), [self._trials / folder]
         for top in ahead:  # A link may lead to another run's link.
             # A scan leaves out a link that is broken here, as one into a cluster's volume is.
-            links = (*map(Path, scan_data(top).links), *links_in(top))
-            found = (link.readlink() for link in links)
-            for target in (t for t in found if ".." not in t.parts and not t.is_relative_to(top)):
+            links = (*map(Path, walk(top).links), *links_in(top))
+            found = map(target_of, links)
+            for target in (t for t in found if not t.is_relative_to(top)):
                 targets.add(target)
                 if target.is_relative_to(self._trials):
                     trial_and_run = target.relative_to(self._trials).parts[:2]

@@ -20,8 +20,9 @@ from ..results.rows import current_rows
 from ..results.space import is_full
 from ..results.summary import blocked_among
 from ..results.trial import Trial
+from ..reuse.data_watch import DataWatch, change_note, changed_paths, fingerprints
+from ..reuse.judge import RunJudge
 from .attempts import OpenAttempts
-from .data_watch import DataWatch, change_note, changed_paths, fingerprints
 from .history import Executions, every_execution, last_attempt_id, observe
 from .interrupts import Interrupts
 from .live_report import LiveReport
@@ -53,6 +54,7 @@ class Loop:
         progress: Progress,
         parallel: int | None,
         data_watch: DataWatch,
+        judge: RunJudge,
         keep_going: bool = False,
     ) -> None:
         self._plan, self._stager, self._attempts = plan, stager, attempts
@@ -61,6 +63,7 @@ class Loop:
         plan.history.observations.update(
             observe(self._batch, plan.jobs.values(), every_execution(executions), plan.judge)
         )
+        self._judge = judge
         self._plan_writer = PlanWriter(self._results)
         self._next_release = 0.0  # Each release stores the plan, which is slow for a large one.
         self._said_to_be_blocked: set[tuple[str, str]] = set()
@@ -157,6 +160,7 @@ class Loop:
         """Tells the scheduler of each execution's last attempt, and returns how many there were."""
         count = 0
         for execution in ended:
+            self._judge.surroundings.forget()
             seen = observe(self._batch, self._plan.jobs.values(), [execution], self._plan.judge)
             self._tell(
                 events.AttemptEnded(last_attempt_id(execution), execution.outcomes[-1], seen)
@@ -200,7 +204,7 @@ class Loop:
                 assert_never(action)
 
     def save_plan(self, trials: Sequence[Trial]) -> None:
-        self._plan.judge.store()
+        self._judge.store()
         self._plan_writer.save(trials)
 
     def _report_release(self, report: actions.ReportRelease) -> None:

@@ -27,6 +27,8 @@ from ..core.files import remove_large_tree, remove_tree
 from ..core.units import counted, format_duration
 from ..executors.base import Executor
 from ..executors.registry import fallback_reason, record_choice
+from ..files.digests import Digests
+from ..files.own_output import remember_output_files
 from ..manifest import Manifest
 from ..planning.ids import next_launch_id
 from ..planning.plan import Plan
@@ -36,15 +38,14 @@ from ..results.folder import ResultsFolder
 from ..results.index import read_executions, read_trials
 from ..results.owner import other_owner, record_owner, require_own_folder
 from ..results.rows import Row, current_rows
-from ..results.serialization import save
 from ..results.space import explaining_a_full_disk
 from ..results.state_key import state_key
 from ..results.summary import LaunchSummary
-from ..source.own_output import remember_output_files
+from ..reuse.data_watch import DataWatch
+from ..store.serialization import save
 from .attempts import OpenAttempts
 from .batch import Batch, read_batch, require_runnable, results_for, take_snapshot
-from .data_watch import DataWatch
-from .history import Executions, every_execution, make_plan
+from .history import Executions, every_execution, judge_for, make_plan
 from .idle import IdleLaunch
 from .interrupts import Interrupts, Stopped
 from .loop import Loop
@@ -84,7 +85,7 @@ def run_launch(
         raise UsageError("parallel is at least 1")
     with os_errors_as_machine_errors(), interrupts.raised():
         results = results_for(manifest, options.out)
-        batch = read_batch(manifest, results, options.only)
+        batch = read_batch(manifest, results, options.only, progress.say)
         name = executors.resolve(options.executor, results)
         executor = executors.open_executor(name, results, manifest)
         require_runnable(batch, executor)
@@ -107,10 +108,11 @@ def holding(
     executor: Executor,
     root: Path | None,
     executions: Executions | None = None,
+    known: Digests | None = None,
 ) -> Iterator[tuple[Executions, OpenAttempts]]:
     """Takes over the folder's attempts, and afterwards removes what ended attempts left."""
     executions = read_executions(results) if executions is None else executions
-    attempts = OpenAttempts(results, executor, root)
+    attempts = OpenAttempts(results, executor, root, known)
     attempts.adopt(executions)
     try:
         yield executions, attempts
@@ -153,16 +155,17 @@ class _Launch:
         if summary := self._repeat_an_idle_launch():
             return summary
         executions, self._trials_stamp = read_trials(results, update_index=True)
-        with holding(results, self._executor, batch.manifest.root, executions) as (_, attempts):
+        root, known = batch.manifest.root, batch.project.known
+        with holding(results, self._executor, root, executions, known) as (_, attempts):
             self._id = next_launch_id(self._started_at, _launch_ids(results, executions))
             remember_output_files(results.path, batch.output_files)
-            data_watch = DataWatch(results, batch.manifest.root)
+            data_watch = DataWatch(results, batch.scanner)
             data_watch.adopt(every_execution(executions), batch.jobs)
             plan = self._plan(executions)
             if plan.jobs_with_work:
-                self._batch = take_snapshot(batch, results)
+                self._batch = take_snapshot(batch, results, self._executor)
                 plan = plan if self._batch is batch else self._plan(executions)
-            batch.project.known.store()
+            batch.aliases.store()
             loop = Loop(
                 plan,
                 self._prepare(plan),
@@ -171,6 +174,7 @@ class _Launch:
                 self._progress,
                 self._options.parallel,
                 data_watch,
+                self._judge,
                 keep_going=self._options.keep_going,
             )
             with self._interrupts.counted():
@@ -214,6 +218,7 @@ class _Launch:
 
     def _plan(self, executions: Executions) -> Plan:
         fresh, budget = self._options.fresh, self._executor.capacity().memory
+        self._judge = judge_for(self._batch, self._results, executions)
         return make_plan(
             self._batch,
             self._results,
@@ -223,6 +228,7 @@ class _Launch:
             budget=budget,
             has_the_lock=True,
             keep_results=self._options.keep_results,
+            judge=self._judge,
         )
 
     def _prepare(self, plan: Plan) -> Stager:
@@ -264,7 +270,7 @@ class _Launch:
     def _remove_the_copies(self) -> None:
         """Does the slow part of tidying up early, so that the summary's time includes it."""
         results = self._results
-        if results.snapshot.exists() and len(self._batch.project.long_digests) > _MANY_FILES:
+        if results.snapshot.exists() and len(self._batch.project.every_digest) > _MANY_FILES:
             self._progress.say("Removing the copies of the project")
         with suppress(OSError):
             remove_large_tree(results.spare_copies)
@@ -277,6 +283,7 @@ class _Launch:
         every_row = current_rows(plan.trials, executions)
         key = state_key(results, every_row, executions)
         write_dataset(results, every_row, executions, key)
+        batch.project.known.store()
         if len(plan.work) > _MOST_UNINDEXED_SHARE * len(executions):
             with suppress(OSError, MachineError):  # This only makes the next command quicker.
                 read_trials(results, update_index=True)
@@ -299,7 +306,8 @@ class _Launch:
             for job in sorted(loop.scheduler.abandoned_jobs)
         ]
         notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})
-        notes += plan.judge.notes + plan.notes + undone.notes + self._stager.notes
+        notes += self._judge.notes + plan.notes + undone.notes + self._stager.notes
+        notes += self._notes_on_servers(rows)
         if self._earlier_owner:
             notes.append(
                 f"this folder held the results of {self._earlier_owner}, now in its history."
@@ -332,10 +340,24 @@ class _Launch:
         if deadline := self._options.deadline:
             summary.deadline, summary.unfinished = deadline.local.isoformat(), undone.trials
         self._publish(summary, lambda: write_report(results, every_row, executions, state_key=key))
-        answer = self._idle.answer_of(plan, every_row, key, self._trials_stamp)
-        if answer and not plan.judge.notes:
+        answer = self._idle.answer_of(plan, every_row, key, self._trials_stamp, self._judge)
+        if answer and not self._judge.notes:
             self._idle.remember(answer, summary)
         return summary
+
+    def _notes_on_servers(self, rows: Sequence[Row]) -> list[str]:
+        servers: dict[str, str] = {}
+        for row in rows:
+            if row.execution and self._batch.jobs[row.trial.job].job.max_age is None:
+                for server in (
+                    self._judge.surroundings.servers_of(row.execution) * row.status.is_done
+                ):
+                    servers.setdefault(row.trial.job, server)
+        return [
+            f"{job}: it reads from the network ({server}), so each launch runs it again. "
+            '"max_age" says how long its results hold.'
+            for job, server in servers.items()
+        ]
 
     def _job_notes(self, rows: Sequence[Row], state_key: str | None) -> list[str]:
         jobs = {name: planned.job for name, planned in self._batch.jobs.items()}

@@ -9,7 +9,7 @@ from tfjobs_worker.protocol import write_metrics
 from ..core.files import remove_tree
 from ..results.outcome import Outcome
 from ..results.records import Execution, checksum
-from ..results.serialization import save
+from ..store.serialization import save
 from .secrets import without_secrets
 
 
@@ -28,7 +28,9 @@ def settle(execution: Execution, outcome: Outcome, watched_since: float) -> None
         write_metrics(files)
     written = (path for path in (files.metrics, files.memory) if path.exists())
     outcome = replace(outcome, checksums={path.name: checksum(path) for path in written})
-    execution.work_dir.mkdir(parents=True, exist_ok=True)
+    (execution.files if outcome.is_gathered else execution.work_dir).mkdir(
+        parents=True, exist_ok=True
+    )
     files.log.touch()
     teardown_s = max(0.0, time.time() - max(outcome.finished_at, watched_since))
     outcome = replace(outcome, teardown_s=teardown_s)

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from tfjobs_worker.protocol import Request, plain_name, write_record
@@ -12,29 +13,32 @@ from tfjobs_worker.protocol import Request, plain_name, write_record
 from ..core.deadline import Deadline
 from ..core.files import remove_tree
 from ..executors.base import AttemptSpec, Executor, Runtime, Say
+from ..files import workdir
 from ..manifest import Job
 from ..manifest.paths import on_host
 from ..planning.actions import CreateRun, StartAttempt
 from ..planning.capacity import Capacity, Size
 from ..planning.packing import gpu_memory_cap_mib
 from ..results.claims import record_claims
-from ..results.code import CodeStore, JobAccess, LaunchedCode
+from ..results.code import JobAccess, LaunchedCode
 from ..results.folder import ResultsFolder
 from ..results.provenance import write_provenance
-from ..results.read_store import inherit_reads
 from ..results.records import Attempt, Execution, execution_folder
 from ..results.states import AttemptStatus
 from ..results.trial_record import save_trial
-from ..source import workdir
+from ..reuse.python_text import why_tracking_would_disturb
+from ..reuse.records import inherit_reads
 from ..source.handover import hand_over
 from ..source.routing import SEED
-from .baselines import Tracking
+from ..store.objects import Kind
+from .access import mounts_for_databases, project_mount, with_access
 from .batch import Batch
 from .environment import trial_environment
 from .judging import DISTURBED
 from .linked_inputs import LinkedInputs
 from .versions import Versions
 
+_TRACKING_SWITCH = "TFJOBS_TRACK_READS"
 _EPOCHS_BETWEEN_RECYCLES = 5  # For the remedy "recycle", unless the job says when to recycle.
 
 
@@ -56,7 +60,7 @@ class Stager:
         self._launch_id, self._step_limit = launch_id, step_limit
         self._versions = Versions(batch, results)
         self._deadline, self._sequence = deadline, itertools.count()
-        self._tracking = Tracking(batch, results)
+        self._baseline_id, self._why_untracked = cache(self._store_baseline), cache(self._untracked)
         self._linked_inputs = LinkedInputs(batch, results)
 
     def set_up(self) -> None:
@@ -70,10 +74,25 @@ class Stager:
                 on_host(self.batch.manifest.root, written).mkdir(exist_ok=True)
 
     def _keep_code(self) -> None:
-        store, layout = CodeStore(self.results), self.batch.layout
+        layout = self.batch.layout
         jobs = {n: JobAccess(p.job.outputs, p.job.network) for n, p in self.batch.jobs.items()}
-        tree = store.add_tree(self.results.snapshot, self.batch.project.long_digests)
-        store.record(self._launch_id, LaunchedCode(tree, layout.folders, layout.renamed, jobs))
+        code = LaunchedCode(self._contents_id, layout.folders, layout.renamed, jobs)
+        self.results.store.put(Kind.LAUNCH, code, self._launch_id)
+
+    @cached_property
+    def _contents_id(self) -> str:
+        return self.results.store.put(Kind.READS, self.batch.project.snapshot)
+
+    def _store_baseline(self, job: str, provenance_id: str, _data_folders: tuple[str, ...]) -> str:
+        baseline = self.batch.baseline(job, provenance_id, self._contents_id)
+        return self.results.store.put(Kind.READS, baseline)
+
+    def _untracked(self, job: str) -> str | None:
+        """Returns why the job's trials must run without seccomp, if they must."""
+        planned = self.batch.jobs[job]
+        if planned.job.env.get(_TRACKING_SWITCH) == "0":
+            return f"its `env` sets {_TRACKING_SWITCH} to 0"
+        return why_tracking_would_disturb(self.batch.project.sources, planned.routes.imports)
 
     def prepare(self, job: str, say: Say) -> None:
         """Has the executor build what the job's trials run in, unless it has done so."""
@@ -119,8 +138,10 @@ class Stager:
         if SEED not in map(plain_name, values):
             values[SEED] = trial.seed
         handover = hand_over(planned.routes, values)
-        links = workdir.links_of(root, job) | layout.links
-        work_dir = execution.files / workdir.place_within_files(root, links)
+        frozen = self.batch.scanner.frozen
+        links = {n: frozen.get(path, path) for n, path in workdir.links_of(root, job).items()}
+        work_dir = execution.files / workdir.place_within_files(root)
+        folders = tuple(scan.folders for scan in planned.data.values())
         data = tuple(on_host(root, path) for path in job.data)
         outputs = tuple(on_host(root, path) for path in job.outputs)
         steps_done = sum(outcome.facts.steps for outcome in execution.outcomes)
@@ -141,9 +162,8 @@ class Stager:
             delivery=handover.delivery,
             seed=trial.seed,
             work_dir=self._relative(work_dir),
-            project_root=str(root),
             import_folders=layout.search_path,
-            read_only=[] if mounts_data else list(map(str, data)),
+            read_only=[] if mounts_data else [str(frozen.get(path, path)) for path in data],
             outputs=list(map(str, outputs)),
             secret_names=job.pass_env,
             metrics_file=job.metrics.file,
@@ -157,19 +177,23 @@ class Stager:
             gpu_memory_mib=_gpu_memory_cap(size, self.executor.capacity()) if size.gpus else None,
             forked=job.isolation == "fork",
             pruning=start.pruning,
-            baseline_id=self._tracking.baseline_id(job.name),
-            reads_unknown_because=DISTURBED if was_disturbed else self._tracking.why_not(job.name),
+            baseline_id=self._baseline_id(job.name, planned.version.provenance_id, folders),
+            reads_unknown_because=DISTURBED if was_disturbed else self._why_untracked(job.name),
             git_commit=self._versions.git.commit,
             git_dirty=self._versions.git.is_dirty,
             deadline_at=self._deadline.timestamp if self._deadline else None,
             step_limit=step_limit and max(1, step_limit - steps_done),
         )
+        request = with_access(request, job, root, self.executor.capabilities)
         if start.takes_checkpoints:
             request = _with_checkpoints(request, job, start, self._relative(execution.checkpoints))
         link_mounts = {}
         if mounts_data:
             own = (*data, *outputs)
             link_mounts = self._linked_inputs.mounts(trial.inputs, own) | planned.link_mounts
+            link_mounts = project_mount(request) | mounts_for_databases(
+                frozen, data, link_mounts, root
+            )
         return AttemptSpec(
             id=start.attempt,
             request=request,
@@ -178,8 +202,8 @@ class Stager:
             network=job.network,
             snapshot=self.results.snapshot,
             rewritten=handover.files,
-            links=links,
-            data=data,
+            links=links | layout.links,
+            data=tuple(path for path in data if path not in frozen),
             outputs=outputs,
             link_mounts=link_mounts,
             inputs={taken.place: self.results.trials / taken.folder for taken in trial.inputs},

@@ -4,19 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from ..core.digest import canonical, digest
+from ..core.digest import canonical
 from ..core.units import counted, format_duration
 from ..manifest.pipeline import in_running_order, reachable
 from ..results.states import Cause, TrialStatus
 from ..results.summary import BlockedTrials, blocked_among
 from ..results.trial import UNDECIDED, Trial, Values
+from ..reuse.versions import JobVersion as JobVersion
 from .history import History, Run
 from .needs import Dependencies, Evidence, HeldSearch, what_was_given_differently
 from .retry import next_attempt
 from .reuse import Judge, keep_result, link
 from .sampling import propose
 from .search import RunningSearch, Sampler
-from .trials import JobVersion as JobVersion
 from .trials import expand, repeats_of, value_sets
 
 # After these failures a run's checkpoints are still good, so the next run takes them over.
@@ -63,11 +63,11 @@ class Plan:
         fresh: bool,
         now: float,
         budget: int,
+        judge: Judge,
         sampler: Sampler = propose,
         evidence: Evidence | None = None,
         drawn_in: Collection[str] = (),
         left_out_below: Mapping[str, Collection[str]] | None = None,
-        judge: Judge | None = None,
         keep_results: bool = False,
         adds: bool = False,
     ) -> None:
@@ -81,7 +81,7 @@ class Plan:
         self._fresh_jobs = self.jobs.keys() - drawn_in if fresh else set()
         self._earlier = {trial.id: trial for trial in history.planned}
         self._orphans = _trials_of_removed_jobs(job_order, history)
-        self.judge = judge or Judge()
+        self.judge = judge
         self._keeping_jobs = set(self.jobs if keep_results else ())
         # The trials that searches chose in earlier launches, by job and by their fixed values.
         self._sampled: dict[str, dict[str, list[Trial]]] = {}
@@ -331,7 +331,7 @@ class Plan:
 
     def _renamed(self, trial: Trial) -> Trial:
         """Returns the trial under the id of a removed job's trial that has a run that counts."""
-        alike, version = self._orphans.get(_setting_of(trial), []), self.jobs[trial.job]
+        alike, version = self._orphans.get(trial.setting, []), self.jobs[trial.job]
         for trial_id in reversed(alike):
             runs = (run for run in reversed(self.history.runs[trial_id]) if not run.cleaned)
             if any(not self.judge.changes(run, version) for run in runs):
@@ -390,14 +390,10 @@ class Plan:
         return Work(trial, reason, checkpoints_from=current if resumes else None)
 
 
-def _setting_of(trial: Trial) -> str:
-    return digest([trial.own_values, trial.seed])
-
-
 def _trials_of_removed_jobs(job_order: Mapping[str, int], history: History) -> dict[str, list[str]]:
     """Returns their ids by values and seed. A renamed job finds its results there."""
     found: dict[str, list[str]] = {}
     for trial_id, runs in history.runs.items():
         if trial_id.rpartition("-")[0] not in job_order:
-            found.setdefault(_setting_of(runs[-1].trial), []).append(trial_id)
+            found.setdefault(runs[-1].trial.setting, []).append(trial_id)
     return found

@@ -1,56 +1,22 @@
 """Chooses the earlier run that counts for a trial, although the project may have changed since."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Protocol
 
 from ..results.states import TrialStatus
 from ..results.trial import Trial
+from ..reuse.versions import Changes, JobVersion
 from .history import Run
-from .trials import JobVersion
-
-_MOST_CHANGES_NAMED = 3
 
 
-@dataclass(frozen=True)
-class Changes:
-    """Why a run no longer counts. It is false if the run does count."""
+class Judge(Protocol):
+    """Answers whether a run still counts for a version of its job, as `reuse.judge` does."""
 
-    what: Sequence[str] = ()  # Each is like "train.py changed".
-    any_file_counts_since: str | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.what)
-
-    def __str__(self) -> str:
-        more, why = len(self.what) - _MOST_CHANGES_NAMED, self.any_file_counts_since
-        return (
-            ", ".join(self.what[:_MOST_CHANGES_NAMED])
-            + (f" and {more} more" if more > 0 else "")
-            + (f"; any file counts, since {why}" if why else "")
-        )
-
-
-class Judge:
-    """Answers whether a run still counts for a version of its job.
-
-    This one knows only provenances, so any change counts. `launching.reuse` has the one that knows
-    what each run used.
-    """
-
-    def changes(self, run: Run, version: JobVersion) -> Changes:
-        is_the_same = run.trial.provenance_id == version.provenance_id
-        return Changes(() if is_the_same else ["its provenance changed"])
+    def changes(self, run: Run, version: JobVersion) -> Changes: ...
 
     def keep(self, run: Run, version: JobVersion, instead_of: Sequence[Run]) -> None:
         """Makes a finished run count for the version, if only code or data stands in the way."""
-
-    def store(self) -> None:
-        """Makes what `keep` has decided last into later launches."""
-
-    @property
-    def notes(self) -> list[str]:
-        """What the user is told of the runs that were kept."""
-        return []
 
 
 def link(trial: Trial, runs: Sequence[Run], version: JobVersion, judge: Judge) -> Trial:

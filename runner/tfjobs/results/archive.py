@@ -14,9 +14,9 @@ from pathlib import Path
 from tfjobs_worker.protocol import Request, replacing
 
 from ..core.errors import MachineError
+from ..store.serialization import from_plain, to_plain
 from .folder import ResultsFolder
 from .outcome import Outcome
-from .serialization import from_plain, to_plain
 from .trial import Trial
 
 

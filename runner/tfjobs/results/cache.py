@@ -18,33 +18,22 @@ from typing import TypeVar
 
 from tfjobs_worker import protocol
 from tfjobs_worker.protocol import replacing
+from tfjobs_worker.protocol.stamps import Stamp, stamp_at
 
+from ..store.serialization import from_plain, to_plain
 from .folder import ResultsFolder
-from .serialization import from_plain, to_plain
 
 T = TypeVar("T")
 _LIBRARIES = ("pydantic", "pyarrow", "optuna")
 _SEAL_BYTES = 32
 
 
-def file_stamp(path: str | Path) -> tuple[int, ...]:
-    """Returns numbers that differ once the file is written or replaced, or none if it is missing.
-
-    The last is the time of its last change, which no backup or copy can restore.
-    """
-    try:
-        its = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return ()
-    return its.st_ino, its.st_size, its.st_mtime_ns, its.st_ctime_ns
-
-
 def _files_below(folder: Path) -> list[str]:
     return sorted(f"{within}/{name}" for within, _, names in os.walk(folder) for name in names)
 
 
-def folder_stamps(folders: Iterable[Path]) -> list[tuple[str, tuple[int, ...]]]:
-    return [(path, file_stamp(path)) for folder in folders for path in _files_below(folder)]
+def folder_stamps(folders: Iterable[Path]) -> list[tuple[str, str]]:
+    return [(path, stamp_at(path)) for folder in folders for path in _files_below(folder)]
 
 
 @cache
@@ -57,7 +46,8 @@ def code_version() -> bytes:
                 found.update(file.read())
     for spec in map(importlib.util.find_spec, _LIBRARIES):
         # Size and modification time will do. Another venv's hard link changes the rest.
-        found.update(repr(spec and spec.origin and file_stamp(spec.origin)[1:3]).encode())
+        its = Stamp.parse(stamp_at(spec.origin)) if spec and spec.origin else None
+        found.update(repr(its and (its.size, its.mtime_ns)).encode())
     return found.digest()
 
 

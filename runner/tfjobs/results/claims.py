@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from pydantic import RootModel
 
+from ..store.serialization import load, save
 from .folder import ResultsFolder
 from .index import read_executions
 from .outcome import Outcome
-from .serialization import load, save
 
 _FILE = ".claims.json"
 _Claimed = dict[str, dict[str, str]]  # For each job, the claim behind each of its `data` paths.

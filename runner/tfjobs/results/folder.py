@@ -14,11 +14,12 @@ from pydantic import BaseModel
 from ..core import locks
 from ..core.errors import BusyError, MachineError, UsageError
 from ..core.files import STAMP
-from .serialization import load, save
+from ..store.objects import Store
+from ..store.serialization import load, save
 from .stop_request import StopRequest
 from .summary import LaunchSummary
 
-FORMAT = 2  # It only adds to format 1, so raising the number is the whole migration.
+FORMAT = 3  # `migration` reads what an earlier one stored in another way.
 DATASETS = ("trials", "metrics", "memory", "history", "models")
 # tfjobs or the file system may make these before the folder has its metadata.
 _ALLOWED_WHEN_NEW = ("lost+found", ".DS_Store", ".lock", ".gitignore", f".{STAMP}.")
@@ -47,6 +48,12 @@ class FolderMetadata(_Versioned, extra="allow"):
     executor: str | None = None
     """The executor that made the results, which later launches may not silently replace."""
     manifest: Owner | None = None
+    first_format: int | None = None
+    """The format that the folder had, if it has been raised."""
+
+    @property
+    def has_old_data_ids(self) -> bool:
+        return (self.first_format or self.format) < 3
 
 
 class ResultsFolder:
@@ -65,15 +72,14 @@ class ResultsFolder:
         self.snapshot = self.scratch / "snapshot"
         self.spare_copies = self.scratch / "spare-copies"
         self.parents = self.scratch / "parents"
+        self.databases = self.scratch / "databases"
         self.known_files = self.cache / "known-files"
+        self.store = Store(self.path)
         self.lock = self.path / ".lock"
         self.stop_request = StopRequest(self.path)
 
     def dataset(self, name: str) -> Path:
         return self.path / f"{name}.parquet"
-
-    def provenance(self, provenance_id: str) -> Path:
-        return self.path / "bases" / f"{provenance_id}.json"
 
     def relative(self, path: Path) -> str:
         return str(path)[len(str(self.path)) + 1 :]
@@ -102,7 +108,8 @@ class ResultsFolder:
         """Stores the fields that are given, keeps the others, and raises the format to ours."""
         before = self.read_metadata() if self.exists else None
         after = before.model_copy() if before else FolderMetadata(format=FORMAT)
-        after.format = FORMAT
+        if after.format < FORMAT:
+            after.first_format, after.format = after.first_format or after.format, FORMAT
         if executor:
             after.executor = executor
         if manifest:

@@ -15,9 +15,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfjobs_worker.protocol import AttemptFiles, Request
+from tfjobs_worker.protocol.stamps import stamp_at
 
+from ..store.serialization import from_plain, to_plain
 from .archive import PackedRun, packed_runs
-from .cache import Cache, file_stamp
+from .cache import Cache
 from .folder import ResultsFolder
 from .outcome import Outcome
 from .records import (
@@ -28,7 +30,6 @@ from .records import (
     names_in,
     read_plan,
 )
-from .serialization import from_plain, to_plain
 from .trial import Trial
 from .trial_record import with_inputs
 
@@ -126,10 +127,10 @@ def _stamp(top: str, trial_id: str) -> tuple[bytes, int, int]:
             for entry in within:
                 if entry.startswith("attempt-"):
                     attempts += 1
-                    stamps += [file_stamp(f"{folder}/{entry}/{name}") for name in _READ]
+                    stamps += [stamp_at(f"{folder}/{entry}/{name}") for name in _READ]
                 elif entry.endswith(".json"):
-                    stamps.append(file_stamp(f"{folder}/{entry}"))
-    changed_at = max([stamp[-1] for stamp in stamps if stamp], default=0)
+                    stamps.append(stamp_at(f"{folder}/{entry}"))
+    changed_at = max([int(stamp.rpartition(" ")[2]) for stamp in stamps if stamp], default=0)
     found = sha256(marshal.dumps((names, stamps), 2))  # This version writes equal values alike.
     return found.hexdigest()[:_STAMP_LENGTH].encode(), changed_at, attempts
 

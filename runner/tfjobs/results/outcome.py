@@ -91,6 +91,10 @@ class Outcome:
     """The CRC-32 of the attempt's data files, by file name."""
     reads_ids: list[str] = field(default_factory=list)
     """The records in `reads/` that together say what it used. It has none if that is not known."""
+    externals_id: str | None = None
+    """The record in `reads/` of what it used outside its copy of the project, if anything."""
+    is_gathered: bool = False
+    """Whether what it wrote is at the top of the run's `files`, wherever it ran."""
     teardown_s: float | None = None
     """The time from `finished_at` until this was stored, less any without a launcher."""
 

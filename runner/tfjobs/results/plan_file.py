@@ -14,8 +14,8 @@ from operator import is_
 from tfjobs_worker.protocol import write_atomically
 from tfjobs_worker.protocol.files import read_lines
 
+from ..store.serialization import from_plain, to_plain
 from .folder import ResultsFolder
-from .serialization import from_plain, to_plain
 from .trial import Trial
 
 

@@ -1,20 +1,18 @@
 """The files that a run has made for other trials, known by their content.
 
-They are read once, when a trial first takes them. After that, their sizes and times show whether
+They are read once, when a trial first takes them. After that, their stamps show whether
 they have to be read again.
 """
 
-import hashlib
-import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core.digest import digest
+from ..files.tree import Tree, walk
+from ..store.serialization import load, save
 from .folder import ResultsFolder
 from .records import execution_folder
-from .serialization import load, save
 from .trial import Input
 
 _RECORD = "taken.json"  # In a run's folder.
@@ -27,44 +25,23 @@ class FilesRecord:
     digest: str
     """A digest of their names and content."""
     fingerprint: str
-    """A digest of their names, sizes, times and inodes."""
+    """A digest of their stamps."""
     outputs: str | None = None
-    """A digest of the names, sizes and times in its job's `outputs` at that moment."""
+    """A digest of what was in its job's `outputs` at that moment."""
 
 
-def _files_in(top: Path) -> Iterator[tuple[str, str]]:
-    """Yields the name and the path of each file that a trial would see there, through links too."""
-    visited = set()
-    for folder, subfolders, names in os.walk(top, followlinks=True):
-        real = os.path.realpath(folder)
-        subfolders[:] = [] if real in visited else sorted(set(subfolders) - {"__pycache__"})
-        visited.add(real)
-        for path in (os.path.join(folder, name) for name in sorted(names)):
-            yield path[len(str(top)) :], path
-
-
-def _fingerprint(folder: Path) -> str:
-    found = []
-    for name, path in _files_in(folder):
-        with suppress(OSError):
-            its = os.stat(path)
-            found.append([name, its.st_size, its.st_mtime_ns, its.st_ctime_ns, its.st_ino])
-    return digest(found)
-
-
-def _content(path: str) -> str | None:
-    """Returns None for what no trial could read either, such as a broken link."""
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return None
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def contents_of(tree: Tree) -> dict[str, str | None]:
+    return {
+        name: its for name, its in tree.digests().items() if "__pycache__" not in name.split("/")
+    }
 
 
 def read_files(folder: Path, outputs: str | None = None) -> FilesRecord:
-    # The fingerprint comes first, so that a change during the reading shows the next time.
-    fingerprint = _fingerprint(folder)
-    contents = {name: _content(path) for name, path in _files_in(folder)}
-    return FilesRecord(digest(contents), fingerprint, outputs)
+    tree = walk(
+        folder
+    )  # This comes first, so that a change during the reading shows the next time.
+    contents = {f"/{name}": its for name, its in contents_of(tree).items()}
+    return FilesRecord(digest(contents), tree.fingerprint, outputs)
 
 
 def load_record(run: Path) -> FilesRecord | None:
@@ -82,7 +59,7 @@ def if_unchanged(record: FilesRecord, folder: Path) -> FilesRecord | None:
     """Returns the record with its present fingerprint, or None if the files' content differs."""
     if not folder.is_dir():
         return None
-    if _fingerprint(folder) == record.fingerprint:
+    if walk(folder).fingerprint == record.fingerprint:
         return record
     now = read_files(folder)
     return replace(record, fingerprint=now.fingerprint) if now.digest == record.digest else None

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..core.digest import digest
+from ..store.objects import Kind
+from ..store.serialization import to_plain
 from .folder import ResultsFolder
-from .serialization import load, save, to_plain
 
 MIXED_STAMP = "changed while the trial ran"  # It replaces the digest of such data.
 
@@ -25,7 +26,7 @@ class Provenance:
     """The software keys that the job sets. They are only ever compared as a whole."""
     device: str = ""
     data: dict[str, str] = field(default_factory=dict)
-    """For each `data` path, a digest of its files' names, sizes and modification times."""
+    """For each `data` path, a digest of its files' names and content."""
     files: dict[str, str] = field(default_factory=dict)
     """For each file of the project, a digest of its content."""
     data_at: dict[str, str] | None = None
@@ -43,15 +44,9 @@ class Provenance:
 
 def write_provenance(results: ResultsFolder, provenance: Provenance) -> str:
     """Stores the record, and returns its id."""
-    path = results.provenance(provenance.id)
-    path.parent.mkdir(exist_ok=True)
-    save(path, provenance)
-    return path.stem
+    return results.store.put(Kind.PROVENANCE, provenance, provenance.id)
 
 
 def read_provenance(results: ResultsFolder, provenance_id: str) -> Provenance:
     """Returns the record with this id, or an empty one if its file is missing or damaged."""
-    try:
-        return load(results.provenance(provenance_id), Provenance)
-    except (OSError, ValueError):
-        return Provenance()
+    return results.store.get(Kind.PROVENANCE, provenance_id, Provenance) or Provenance()

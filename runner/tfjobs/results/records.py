@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from tfjobs_worker.protocol import AttemptFiles, Request, read_record
 
+from ..store.serialization import load, to_plain
 from .folder import ResultsFolder
 from .outcome import Outcome
 from .plan_file import load_plan
-from .serialization import load, to_plain
 from .states import Cause, TrialStatus
 from .trial import Trial
 from .trial_record import load_trial
@@ -98,10 +98,11 @@ class Execution:
 
     @property
     def work_dir(self) -> Path:
-        """The folder that the script ran in, at its present path even if the results were moved."""
-        return (
-            work_dir_within(self.folder, self.attempts[-1].request) if self.attempts else self.files
-        )
+        """The folder with what the script wrote, at its present path even if that was moved."""
+        last = self.attempts[-1] if self.attempts else None
+        if last is None or (last.outcome and last.outcome.is_gathered):
+            return self.files
+        return work_dir_within(self.folder, last.request)
 
     @property
     def start_order(self) -> tuple[bool, str, int, float]:

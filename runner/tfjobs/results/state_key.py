@@ -10,15 +10,16 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 
+from ..store.objects import Kind
+from ..store.serialization import to_plain
 from .cache import folder_stamps
 from .folder import ResultsFolder
 from .records import Execution
 from .rows import Row
-from .serialization import to_plain
 from .trial import Trial
 
 # The records outside `trials/` that say where runs came from.
-SHARED_RECORDS = ("bases", "reads", "listings")
+SHARED_RECORDS = tuple(kind.folder for kind in (Kind.PROVENANCE, Kind.READS, Kind.LISTING))
 _AT_ONCE = 500
 _Trial = tuple[Trial, str]
 _Run = tuple[int, _Trial, str | None, bool, list[str]]

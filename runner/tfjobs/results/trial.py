@@ -95,6 +95,11 @@ class Trial:
         return {name: own.get(name) for name in plain_names}
 
     @property
+    def setting(self) -> str:
+        """A digest of its own values and its seed, by which a renamed job finds its trials."""
+        return digest([self.own_values, self.seed])
+
+    @property
     def identity(self) -> str:
         """A digest of all that decides the result, besides `given` and without the job's name."""
         return digest([self.provenance_id, self.own_values, self.seed])

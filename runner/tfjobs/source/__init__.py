@@ -1,4 +1,4 @@
-"""The user's project: which files trials get, how values reach the code, and each trial's copy.
+"""The user's project: what its code says, and how values reach it.
 
-It reads the code and never runs it. It may use `core` and `manifest`.
+It reads the code and never runs it. It may use `core`, `manifest` and `files`.
 """

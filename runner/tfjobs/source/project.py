@@ -1,25 +1,33 @@
 """What the project's files hold, and the snapshot of them that a launch's trials get."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
+from tfjobs_worker.protocol import write_record
 from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, script_of
+from tfjobs_worker.protocol.databases import copy_database, is_a_live_database
+from tfjobs_worker.protocol.ignored import IGNORED_LIST, Ignored
+from tfjobs_worker.protocol.stamps import stamp_of
 
 from ..core.errors import UsageError
 from ..core.files import copy_file, copy_times, remove_tree
+from ..core.units import MIB
+from ..files.digests import Digests, cache_name, digest_of
+from ..files.scan import Scan
+from ..files.snapshot import DIGITS, Snapshot, digest_of_bytes
 from ..manifest import text
 from .config_formats import LARGEST, SUFFIXES
-from .known_files import Content, KnownFiles
 from .notebooks import Notebook, read_notebook
-from .scan import Scan
 
 _NO_PART_OF_IDENTITY = (".md", ".ipynb", ".log")
-_DIGITS = 16  # Records hold this much of a digest.
+MANIFEST_SUFFIXES = (".json", ".jsonc")
+_LARGEST_MANIFEST = 10 * MIB
+_A_MANIFEST = "m"  # It follows the digest that is remembered for one.
 
 
 @dataclass
@@ -27,19 +35,22 @@ class Project:
     """Paths are relative to `root`."""
 
     root: Path
-    known: KnownFiles = field(default_factory=KnownFiles)
+    known: Digests = field(default_factory=Digests)
     notebooks: dict[str, Notebook] = field(default_factory=dict)  # Only those that jobs run.
     folders: list[str] = field(default_factory=list)
+    ignored: Ignored = field(default_factory=Ignored)
+    links: dict[str, str] = field(default_factory=dict)  # Where each leads within the project.
+    databases: set[str] = field(default_factory=set)  # Those that have a log beside them.
     files: dict[str, int] = field(default_factory=dict)  # The size of each.
-    long_digests: dict[str, str] = field(default_factory=dict)  # Of all that a trial could read.
-    digests: dict[str, str] = field(default_factory=dict)  # Of the files that decide a result.
+    every_digest: dict[str, str] = field(default_factory=dict)  # Of all that trials get a copy of.
+    digests: dict[str, str] = field(default_factory=dict)  # Of the files that a `Provenance` has.
     modes: dict[str, int] = field(default_factory=dict)  # The owner's permissions.
     sources: dict[str, bytes] = field(default_factory=dict)  # Python and config files.
 
     def __post_init__(self) -> None:
         for name, notebook in self.notebooks.items():
             self.sources[script_of(name)] = notebook.script
-            self.long_digests[script_of(name)] = long_digest(notebook.script)
+            self.every_digest[script_of(name)] = digest_of_bytes(notebook.script)
 
     @classmethod
     def read(
@@ -47,14 +58,23 @@ class Project:
         root: Path,
         left_out: Iterable[Path] = (),
         runs: Iterable[str] = (),
-        known: KnownFiles | None = None,
+        known: Digests | None = None,
+        shared: Iterable[Path] = (),
     ) -> "Project":
         try:
             names = dict.fromkeys(run for run in runs if run.endswith(NOTEBOOK_SUFFIX))
             notebooks = {name: read_notebook(root, name) for name in names}
             # Trials get the notebooks' scripts, and so none of the outputs, which can be large.
-            scan = Scan(root, left_out, NOTEBOOK_SUFFIX if notebooks else None)
-            project = cls(root, known or KnownFiles(), notebooks, scan.folders)
+            scan = Scan(root, left_out, shared, NOTEBOOK_SUFFIX if notebooks else None)
+            project = cls(
+                root,
+                known or Digests(),
+                notebooks,
+                scan.folders,
+                scan.ignored,
+                scan.links,
+                scan.databases,
+            )
             for name, status in scan.files.items():
                 with suppress(FileNotFoundError):  # It was an editor's temporary file, say.
                     project._add(name, status)
@@ -65,9 +85,9 @@ class Project:
             ) from error
         return project
 
-    @property
-    def every_digest(self) -> dict[str, str]:
-        return {name: digest[:_DIGITS] for name, digest in self.long_digests.items()}
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.every_digest, self.modes, self.folders, self.ignored.names)
 
     def digests_for(self, run: str) -> dict[str, str]:
         """Returns the digests that decide a job's results. A notebook counts only if it is run."""
@@ -75,53 +95,82 @@ class Project:
 
     def _add(self, name: str, status: os.stat_result, copy: str | None = None) -> None:
         """Reads the file, or a `copy` made before its `status` was taken, only where it must."""
-        content = self.known.content_of(name, status)
-        if content is None or _is_a_source(name, status.st_size):
-            with open(copy or f"{self.root}/{name}", "rb", buffering=0) as file:
-                held, status = file.read(), status if copy else os.fstat(file.fileno())
-            if (content := self.known.content_of(name, status)) is None:
-                content = Content(long_digest(held), _is_a_manifest(name, held))
-                if not copy:
-                    self.known.remember(name, status, content)
-            if _is_a_source(name, len(held)):
-                self.sources[name] = held
+        path, stamp = copy or f"{self.root}/{name}", stamp_of(status)
+        key = cache_name(name, f"{self.root}/{name}") if name in self.databases else name
+        if _is_a_source(name, status.st_size):
+            with open(path, "rb", buffering=0) as file:
+                self.sources[name] = held = file.read()
+                stamp = stamp if copy else stamp_of(os.fstat(file.fileno()))
+            found = self.known.of(key, path, stamp, lambda _: _describe(name, held))
+        else:
+            found = self.known.of(key, path, stamp, lambda _: _describe_file(name, path))
         self.files[name], self.modes[name] = status.st_size, status.st_mode & stat.S_IRWXU
-        self.long_digests[name] = content.digest
-        if not (name.endswith(_NO_PART_OF_IDENTITY) or content.is_a_manifest):
-            self.digests[name] = content.digest[:_DIGITS]
+        self.every_digest[name] = found[:DIGITS]
+        if not (name.endswith(_NO_PART_OF_IDENTITY) or found.endswith(_A_MANIFEST)):
+            self.digests[name] = found[:DIGITS]
 
-    def snapshot(self, into: Path) -> "Project":
+    def copy_to(self, into: Path) -> "Project":
         """Copies the project, so that edits during a launch do not reach its trials.
 
         Returns the project as it was copied, which differs where a file has changed meanwhile.
         """
         remove_tree(into)
         into.mkdir(parents=True)
-        for name in self.folders:
+        links = self._links_to_keep()
+        behind_links = tuple(f"{name}/" for name in links)
+        folders = [name for name in self.folders if not f"{name}/".startswith(behind_links)]
+        for name in folders:
             (into / name).mkdir(exist_ok=True)
-        copied = Project(self.root, self.known, self.notebooks, self.folders)
+        for name, target in links.items():
+            (into / name).symlink_to(os.path.relpath(into / target, (into / name).parent))
+        if self.ignored.names or self.ignored.shared or self.ignored.hiding:
+            write_record(into / IGNORED_LIST, self.ignored)
+        copied = replace(self, files={}, every_digest={}, digests={}, modes={}, sources={})
         for name, script in copied.sources.items():
             (into / name).parent.mkdir(parents=True, exist_ok=True)
             (into / name).write_bytes(script)
-        for name in self.files:
+        for name in sorted(self.files, key=lambda name: f"{name}/".startswith(behind_links)):
             original, copy = f"{self.root}/{name}", f"{into}/{name}"
             try:
-                copy_file(original, copy)
+                if not f"{name}/".startswith(behind_links):
+                    self._copy(name, copy)
                 copied._add(name, os.stat(original), copy)
             except (FileNotFoundError, IsADirectoryError):
                 Path(copy).unlink(missing_ok=True)
-        for name in self.folders:  # A script may look for the newest of them.
+        for name in folders:  # A script may look for the newest of them.
             with suppress(FileNotFoundError):
                 copy_times(f"{self.root}/{name}", f"{into}/{name}")
         return copied
 
+    def _copy(self, name: str, copy: str) -> None:
+        copy_file(original := f"{self.root}/{name}", copy)
+        if name in self.databases and is_a_live_database(original):
+            os.truncate(copy, 0)
+            copy_database(original, copy)
 
-def long_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+    def _links_to_keep(self) -> dict[str, str]:
+        """Returns the links that stay links in a copy. Any other is copied as what it leads to.
+
+        Values are written into code and config files, each under one name, so none may have two.
+        """
+        copied = {*self.files, *self.folders}.difference(self.ignored.names) if self.links else ()
+        return {
+            name: target
+            for name, target in self.links.items()
+            if name in copied and target in copied
+            if not any(str(parent) in self.links for parent in Path(name).parents)
+            if not any(f"{source}/".startswith(f"{name}/") for source in self.sources)
+        }
 
 
-def content_digest(content: bytes) -> str:
-    return long_digest(content)[:_DIGITS]
+def _describe(name: str, content: bytes) -> str:
+    return digest_of_bytes(content) + _A_MANIFEST * _is_a_manifest(name, content)
+
+
+def _describe_file(name: str, path: str) -> str:
+    if name.endswith(MANIFEST_SUFFIXES) and os.path.getsize(path) <= _LARGEST_MANIFEST:
+        return _describe(name, Path(path).read_bytes())
+    return digest_of(path)[:DIGITS]
 
 
 def _is_a_source(name: str, size: int) -> bool:
@@ -130,7 +179,7 @@ def _is_a_source(name: str, size: int) -> bool:
 
 def _is_a_manifest(name: str, content: bytes) -> bool:
     with suppress(UsageError, UnicodeDecodeError):
-        if name.endswith((".json", ".jsonc")) and '"jobs"' in text.decode(content):
+        if name.endswith(MANIFEST_SUFFIXES) and '"jobs"' in text.decode(content):
             found = text.parse(Path(), content).content
             if isinstance(found, dict) and isinstance(found.get("jobs"), list):
                 holders = [found.get("defaults"), *found["jobs"]]

@@ -10,15 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import plain_name, write_record
+from tfjobs_worker.protocol.ignored import IGNORED_LIST
 
 from ...core.errors import UsageError
 from ...executors.worker_copy import copy_worker
+from ...files import workdir
 from ...launching.environment import stated_variables
 from ...manifest.paths import on_host
 from ...results.folder import ResultsFolder
 from ...results.rows import Row
 from ...software.recipe import Recipe
-from ...source import rewrite, workdir
+from ...source import rewrite
 from ...source.handover import hand_over
 from ...source.parsing import readable_start
 from ...source.routing import SEED
@@ -62,8 +64,9 @@ def export(original: Original, row: Row, folder: Path) -> None:
         if next(original.code.rglob(name), None):
             raise UsageError(f"the project has a {name} of its own, which the export needs.")
     links = workdir.links_of(root, job) | original.layout.links | original.inputs
-    top = folder / workdir.place_within_files(root, links)
+    top = folder / workdir.place_among(root, links)
     shutil.copytree(original.code, top, dirs_exist_ok=True)
+    (top / IGNORED_LIST).unlink(missing_ok=True)
     handover = hand_over(original.routes, original.request.values, watch_reads=False)
     for name, content in handover.files.items():
         (top / name).write_bytes(content)

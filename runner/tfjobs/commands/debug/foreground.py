@@ -15,6 +15,9 @@ from ...core.errors import EXIT_FAILED, EXIT_INTERRUPTED, MachineError, UsageErr
 from ...core.units import format_size
 from ...executors.base import AttemptSpec, Executor, Termination
 from ...executors.foreground import ForegroundExecutor
+from ...files import workdir
+from ...files.placed_data import require_data_in_place
+from ...launching.access import project_mount, with_access
 from ...launching.batch import PlannedJob
 from ...launching.environment import trial_environment
 from ...launching.judging import outcome_of
@@ -26,9 +29,7 @@ from ...results.provenance import Provenance
 from ...results.records import Attempt, Execution
 from ...results.rows import Row
 from ...results.states import Cause, TrialStatus
-from ...source import workdir
 from ...source.handover import hand_over
-from ...source.placed_data import require_data_in_place
 from ..output import say
 from .original import Original
 from .outputs import beyond_a_link, copy_output, outermost_outputs
@@ -159,14 +160,14 @@ def _spec(
         without_a_launch(stored),
         executor=executor.name,
         image=runtime.image,
-        work_dir=str(Path(attempt.run_path, "files", workdir.place_within_files(root, links))),
-        project_root=str(root),
+        work_dir=str(Path(attempt.run_path, "files", workdir.place_within_files(root))),
         import_folders=original.layout.search_path,
         read_only=[] if mounts_data else list(map(str, (*data, *stand_ins))),
         outputs=list(map(str, outputs)),
         cpus=min(stored.cpus, capacity.cpus),
         memory_limit=capacity.memory,  # A debugger, and code that gets further, need more.
     )
+    request = with_access(request, job, root, executor.capabilities)
     planned = PlannedJob(job, root, original.routes, Provenance(), original.data)
     return AttemptSpec(
         id=attempt,
@@ -179,7 +180,7 @@ def _spec(
         links=links,
         data=data,
         outputs=outputs,
-        link_mounts=planned.link_mounts if mounts_data else {},
+        link_mounts=project_mount(request) | planned.link_mounts if mounts_data else {},
         inputs=original.inputs,
     )
 

@@ -5,25 +5,30 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfjobs_worker.protocol import Request
+from tfjobs_worker.protocol import Request, write_record
+from tfjobs_worker.protocol.ignored import IGNORED_LIST, Ignored
 
 from ...core.errors import UsageError
+from ...files.data import DataScan, DataScanner
+from ...files.scan import Scan
 from ...launching.batch import Batch, read_batch
 from ...manifest import Job, load_manifest
 from ...manifest.data import DataAt
 from ...manifest.model import Resources, Software
 from ...manifest.paths import on_host
-from ...results.code import CodeStore, DamagedCodeError, JobAccess
+from ...results.code import DamagedCodeError, JobAccess, LaunchedCode, restore
 from ...results.folder import ResultsFolder
+from ...results.migration import DataAliases
 from ...results.owner import manifest_of
 from ...results.provenance import Provenance, read_provenance
 from ...results.records import Execution, execution_folder
+from ...reuse.baselines import Baseline
 from ...source.config_formats import LARGEST, SUFFIXES
-from ...source.data import DataScan, DataScanner
 from ...source.handover import hand_over
 from ...source.layout import Layout, read_layout
 from ...source.project import Project
 from ...source.routing import Routes, route_job
+from ...store.objects import Kind
 
 _OR_CURRENT = "--current runs the project as it is now, with the trial's values and seed."
 
@@ -50,20 +55,23 @@ class Original:
 
 def as_it_ran(results: ResultsFolder, execution: Execution, into: Path) -> Original:
     """Returns the trial with its own code, which is written `into` a new folder."""
-    request, store = execution.attempts[-1].request, CodeStore(results)
+    request, store, lost = execution.attempts[-1].request, results.store, []
     provenance = read_provenance(results, execution.trial.provenance_id)
     if not provenance.run:
         raise UsageError(f"the record of what {request.trial_id} ran is damaged. {_OR_CURRENT}")
     root, job = _root_of(results, request), _job_of(results, execution, provenance)
-    if stored := store.of_launch(request.launch_id):
+    if stored := store.get(Kind.LAUNCH, request.launch_id, LaunchedCode):
+        baseline = store.get(Kind.READS, request.baseline_id, Baseline)
         try:
-            store.restore(stored.tree, into)
+            lost = restore(store, stored, root, into, baseline.imports if baseline else ())
         except DamagedCodeError as part:
             raise UsageError(
                 f"the stored code of {request.trial_id} is damaged: {part} is missing or has "
                 f"changed. {_OR_CURRENT}"
             ) from None
         sources = _sources_in(into)
+        with suppress(UsageError):  # The ignored files are never stored, so it gets today's.
+            write_record(into / IGNORED_LIST, _ignored_in(results, root, job))
         layout = Layout(stored.import_folders, stored.renamed_packages)
     else:
         job, sources = _unchanged_project(results, job, provenance, root, into)
@@ -72,8 +80,13 @@ def as_it_ran(results: ResultsFolder, execution: Execution, into: Path) -> Origi
     notes = [
         f"the data at {path} has changed since the trial ran."
         for path, scan in data.items()
-        if scan.stamp != provenance.data[path]
+        if scan.version != provenance.data[path]
     ]
+    if lost := [name for name in lost if not name.endswith((".json", ".md", ".log"))]:
+        notes.append(
+            f"it has today's {', '.join(lost[:3])}{' and others' * (len(lost) > 3)}, since only "
+            "the files that a trial read are stored."
+        )
     routes = _routes(sources, job, layout)
     if execution.is_packed:  # The archive leaves the delivery out.
         request = replace(request, delivery=hand_over(routes, request.values).delivery)
@@ -101,7 +114,7 @@ def with_current_code(results: ResultsFolder, execution: Execution, into: Path) 
         job, root = _job_of(results, execution, provenance), _root_of(results, request)
         project = _read_project(results, root, job)
         layout = read_layout(root, project.sources)
-    routes = _routes(project.snapshot(into).sources, job, layout)
+    routes = _routes(project.copy_to(into).sources, job, layout)
     request = replace(
         request,
         target=job.target,
@@ -166,7 +179,7 @@ def _job_of(results: ResultsFolder, execution: Execution, provenance: Provenance
 
 def _access_of(results: ResultsFolder, execution: Execution) -> JobAccess:
     request = execution.attempts[-1].request
-    stored = CodeStore(results).of_launch(request.launch_id)
+    stored = results.store.get(Kind.LAUNCH, request.launch_id, LaunchedCode)
     if stored and execution.trial.job in stored.jobs:
         return stored.jobs[execution.trial.job]
     root = request.project_root or str(results.path.parents[1])
@@ -194,7 +207,12 @@ def _read_project(results: ResultsFolder, root: Path, job: Job) -> Project:
     if not root.is_dir():
         raise UsageError(f"the project was in {root}, which is no longer there.")
     shared = {on_host(root, path) for path in (*job.data, *job.outputs)}
-    return Project.read(root, {results.path, *shared}, [job.run])
+    return Project.read(root, {results.path}, [job.run], shared=shared)
+
+
+def _ignored_in(results: ResultsFolder, root: Path, job: Job) -> Ignored:
+    shared = {on_host(root, path) for path in (*job.data, *job.outputs)}
+    return Scan(root, {results.path}, shared).ignored if root.is_dir() else Ignored()
 
 
 def _unchanged_project(
@@ -209,7 +227,7 @@ def _unchanged_project(
         job = job.model_copy(update={"network": today.network, "outputs": today.outputs})
     else:
         project = _read_project(results, root, job)
-    project = project.snapshot(into)
+    project = project.copy_to(into)
     then, now = provenance.files, project.digests_for(job.run)
     if changed := sorted(n for n in then.keys() | now.keys() if then.get(n) != now.get(n)):
         raise UsageError(
@@ -243,4 +261,5 @@ def _scan_data(results: ResultsFolder, root: Path, job: Job) -> dict[str, DataSc
             raise UsageError(
                 f"the trial's data is no longer at {on_host(root, path)}. Put it back."
             )
-    return DataScanner(root, results.path).scan(job.data, job.outputs)
+    scanner = DataScanner(root, results.path, known_as=DataAliases(results).known_as)
+    return scanner.scan(job.data, job.outputs)

@@ -13,7 +13,7 @@ from ...core.terminal import printable
 from ...launching.progress import Progress
 from ...manifest import load_manifest
 from ...manifest.model import Remedy
-from ...results.serialization import to_plain
+from ...store.serialization import to_plain
 from ..output import say, to_json
 from .culprits import FEWEST_READINGS, NEGLIGIBLE_MIB, Culprit, Finding, find_culprits, steps_of
 from .display import culprits_text, measurements_text, plot

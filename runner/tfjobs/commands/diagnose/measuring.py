@@ -21,8 +21,8 @@ from ...planning.trials import value_sets
 from ...results.folder import ResultsFolder
 from ...results.leaks import after_warm_up, slope
 from ...results.records import Execution
-from ...results.serialization import load_lines
 from ...results.states import AttemptStatus, Cause
+from ...store.serialization import load_lines
 
 NONE = "none"
 _PROBE = "probe"

@@ -24,8 +24,8 @@ from tfjobs_worker.protocol.shipments import (
 )
 
 from ...core.digest import digest
+from ...files.tree import walk
 from ...results.folder import ResultsFolder
-from ...source.data import scan_data
 from ..base import AttemptSpec
 from ..worker_copy import copy_worker
 from .site import Site
@@ -88,7 +88,7 @@ class Outbound:
         with self._turn:
             if (real, *left_out) not in self._data:
                 # A fingerprint misses empty folders, and a script may count those as classes.
-                state = scan_data(real, left_out).fingerprint, list(names_within(real, left_out))
+                state = walk(real, left_out).fingerprint, list(names_within(real, left_out))
                 version = [list(map(str, (real, *left_out))), *state]
                 self._data[real, *left_out] = self._once(f"data-{digest(version)}", upload)
             return self._data[real, *left_out]

@@ -12,7 +12,7 @@ from tfjobs_worker.protocol.shipments import Keys
 
 from ...core.errors import MachineError, UsageError
 from ...results.folder import ResultsFolder
-from ...results.serialization import load, save
+from ...store.serialization import load, save
 from .objects import FOLDER_LABEL
 
 REGISTRY_VARIABLE, STORE_VARIABLE = "TFJOBS_KUBERNETES_REGISTRY", "TFJOBS_KUBERNETES_STORE"

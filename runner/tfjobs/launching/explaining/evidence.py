@@ -8,7 +8,7 @@ from tfjobs_worker.protocol import MemorySample, Request
 from tfjobs_worker.protocol.sightings import Sighting, SourceLine, Stack
 
 from ...results.outcome import Facts
-from ...results.serialization import load_lines
+from ...store.serialization import load_lines
 
 
 @dataclass(frozen=True)

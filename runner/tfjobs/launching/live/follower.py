@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles
+from tfjobs_worker.protocol.stamps import stamp_at
 
 from ...executors import executor_for, names
 from ...executors.base import Executor, Phase
-from ...results.cache import file_stamp
 from ...results.folder import ResultsFolder
 from ...results.records import Execution, executions_of, read_plan
 from ...results.rows import Row, current_rows
@@ -34,7 +34,7 @@ class Follower:
 
     def rows(self) -> list[Row]:
         """Returns the rows as they are now. One that has not changed is the same object."""
-        mark = file_stamp(self._results.plan), file_stamp(self._results.plan_additions)
+        mark = stamp_at(self._results.plan), stamp_at(self._results.plan_additions)
         if mark != self._plan_mark:
             self._plan_mark, self._trials = mark, read_plan(self._results)
         begun = set(_names_in(self._results.trials))

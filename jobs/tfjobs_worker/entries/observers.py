@@ -1,0 +1,168 @@
+"""Telling the supervisor what only Python can see: who makes a call, and what it is after."""
+
+from __future__ import annotations
+
+import glob
+import os
+import socket
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from .. import user_code
+from ..system.announcing import Hint, announce, uses_a_socket
+from ..tracking.outside import shared_caches
+
+_TRACKERS = {
+    *("mlflow", "wandb", "comet_ml", "neptune", "neptune_scale", "clearml", "aim", "dvclive"),
+    *("sacred", "trackio", "swanlab", "codecarbon", "sentry_sdk"),
+}
+# These keep what they fetch in a cache. So does `urlretrieve`, if it is given a path in one.
+_DOWNLOADERS = {
+    *("huggingface_hub", "tensorflow_datasets", "tensorflow_hub", "kagglehub", "nltk", "pooch"),
+    *("sklearn", "datasets"),
+}
+_OPEN_FOR_THEIR_CALLER = {"pathlib", "codecs", "configparser", "gzip", "shutil", "numpy", "pandas"}
+# These read a file's time only to keep a cache or a copy, which changes no result.
+_KEEP_TIMES = {
+    "importlib",
+    "importlib_metadata",
+    "linecache",
+    "shutil",
+    "tfjobs_worker",
+    "zipimport",
+}
+_TIMES: dict[str, tuple[Hint, Callable[[int], float]]] = {
+    "st_mtime": ("st_mtime_ns", lambda ns: ns // 10**9 + ns % 10**9 * 1e-9),
+    "st_ctime": ("st_ctime_ns", lambda ns: ns // 10**9 + ns % 10**9 * 1e-9),
+    "st_mtime_ns": ("st_mtime_ns", int),
+    "st_ctime_ns": ("st_ctime_ns", int),
+}
+# For each event: the system call that follows, and how many of its first arguments are paths.
+_CALLS = {
+    "os.remove": ("unlink", 1),
+    "os.rmdir": ("rmdir", 1),
+    "os.mkdir": ("mkdir", 1),
+    "os.truncate": ("truncate", 1),
+    "os.rename": ("rename", 2),
+}
+
+
+def install() -> None:
+    _watch_times()
+    caches = shared_caches()
+    handlers: dict[str, Callable[..., None]] = {
+        "open": _before_open,
+        "glob.glob": _before_glob,
+        "pathlib.Path.glob": lambda folder, pattern: _before_glob(folder / pattern, False),
+        "socket.connect": lambda *arguments: _before_connect(caches, *arguments),
+    }
+    if uses_a_socket():
+        handlers |= dict.fromkeys(("os.listdir", "os.scandir"), lambda path: _tell("open", 0, path))
+        handlers["sqlite3.connect"] = lambda path: _tell("open", os.O_RDWR, path)
+        handlers |= {event: _teller(*call) for event, call in _CALLS.items()}
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if handler := handlers.get(event):
+            handler(*arguments)
+
+    sys.addaudithook(audit)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _callers() -> Iterator[FrameType]:
+    """Yields the frames that led to an event, innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals is not globals():
+            yield frame
+
+
+def _absolute(path: Any) -> str:
+    """Returns the empty text for a descriptor, or if the current folder has been removed."""
+    with suppress(OSError, TypeError):
+        return os.path.join(os.getcwd(), os.fsdecode("." if path is None else path))
+    return ""
+
+
+def _tell(call: str, number: int, path: Any) -> None:
+    """Reports a call that the supervisor has no seccomp to see, and fails it if it says so."""
+    if (absolute := _absolute(path)) and (
+        code := announce("call", f"{call} {number} {absolute}")
+    ) > 0:
+        raise OSError(code, os.strerror(code), path)
+
+
+def _teller(call: str, count: int) -> Callable[..., None]:
+    def tell(*arguments: Any) -> None:
+        for number, path in enumerate(arguments[:count]):
+            _tell(call, number, path)
+
+    return tell
+
+
+def _before_open(path: Any, _mode: Any, flags: int) -> None:
+    if not isinstance(path, int) and os.path.isabs(path):
+        caller = next((f for f in _callers() if _package(f) not in _OPEN_FOR_THEIR_CALLER), None)
+        if caller and user_code.current().has_frame(caller):
+            announce("own", os.fsdecode(path))
+    if uses_a_socket():
+        _tell("open", flags, path)
+
+
+def _before_glob(pattern: Any, recursive: bool) -> None:
+    text = os.fsdecode(pattern)
+    if "**" not in text and not glob.has_magic(os.path.dirname(text)) and glob.has_magic(text):
+        announce("glob", _absolute(text))
+
+
+def _before_connect(caches: tuple[str, ...], its: socket.socket, address: Any) -> None:
+    announce("harmless_connection", "yes" * _is_harmless(caches))
+    if uses_a_socket() and its.type == socket.SOCK_STREAM:
+        text = "{}:{}".format(*address) if isinstance(address, tuple) else os.fsdecode(address)
+        if "\0" not in text:
+            announce("call", f"connect {its.fileno()} {text}")
+
+
+def _is_harmless(caches: tuple[str, ...]) -> bool:
+    """Tells whether the user's code has asked for a call to a tracker, or a download to a cache."""
+    for frame in _callers():
+        if user_code.current().has_frame(frame):
+            return False
+        if _package(frame) in _TRACKERS or _package(frame) in _DOWNLOADERS:
+            return True
+        if frame.f_code.co_name == "urlretrieve":
+            target = frame.f_locals.get("filename") or "/"
+            return os.path.realpath(os.fsdecode(target)).startswith(caches)
+    return False
+
+
+def _watch_times() -> None:
+    """Every `stat` returns a file's times, so only reading one of them shows that it is wanted."""
+    fields = {name: vars(os.stat_result)[name] for name in _TIMES}
+
+    def time_of(status: os.stat_result, name: str, caller: FrameType) -> Any:
+        if _package(caller) not in _KEEP_TIMES:
+            word, convert = _TIMES[name]
+            if (answer := announce(word, f"{status.st_dev} {status.st_ino}")) > 0:
+                return convert(answer) if word == "st_ctime_ns" else fields[name].__get__(status)
+        return fields[name].__get__(status)
+
+    def getter(name: str) -> property:
+        return property(lambda status: time_of(status, name, sys._getframe(1)))
+
+    def item(status: os.stat_result, index: Any) -> Any:
+        if index in (stat.ST_MTIME, stat.ST_CTIME):
+            name = "st_mtime_ns" if index == stat.ST_MTIME else "st_ctime_ns"
+            return time_of(status, name, sys._getframe(1)) // 10**9
+        return tuple.__getitem__(status, index)
+
+    for name in _TIMES:
+        setattr(os.stat_result, name, getter(name))
+    os.stat_result.__getitem__ = item  # type: ignore[assignment, method-assign]

@@ -1,0 +1,69 @@
+"""Where a trial's working folder lies, and the links that lead out of it."""
+
+import errno
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..manifest import Job
+from ..manifest.needs import INPUTS
+from ..manifest.paths import on_host
+
+
+def links_of(root: Path, job: Job) -> dict[str, Path]:
+    """The `data` and `outputs` that scripts reach by a relative path, with where each really is."""
+    links = {}
+    for written in (*job.data, *job.outputs):
+        path = on_host(root, written)
+        if path.is_relative_to(root) or not os.path.isabs(os.path.expanduser(written)):
+            links[os.path.relpath(path, root)] = path
+    for entry in job.placed_data:
+        if not entry.needs_a_mount:
+            links[os.path.relpath(on_host(root, entry.at), root)] = on_host(root, entry.path)
+    return links
+
+
+def place_within_files(root: Path) -> Path:
+    """Returns where a trial runs, so that each folder above the project has a stand-in."""
+    return root.relative_to("/")
+
+
+def place_among(root: Path, links: Iterable[str]) -> Path:
+    """Returns as much of the project's path as `../data` needs to have a place beside it."""
+    depth = max((Path(link).parts.count("..") for link in links), default=0)
+    return Path(*root.parts[len(root.parts) - depth :])
+
+
+def make_links(work_dir: Path, links: Mapping[str, Path]) -> list[str]:
+    """Returns the links and the folders that it made, outermost first."""
+    made = []
+    for name, target in sorted(links.items()):
+        parents = [str(parent) for parent in reversed(Path(name).parents)]
+        if not any(parent in links for parent in parents):
+            for parent in parents:
+                if not (work_dir / parent).exists():
+                    (work_dir / parent).mkdir()
+                    made.append(parent)
+            (work_dir / name).symlink_to(target)
+            made.append(name)
+    return made
+
+
+def explain_missing(paths: Iterable[str], root: Path, work_dir: Path, error: str) -> str | None:
+    """Advice for a failure on a path that is there at the user's desk, but not for the trial."""
+    if os.strerror(errno.EROFS) in error:
+        what = f"{INPUTS}/" if f"{INPUTS}/" in error else '"data"'
+        return f'Trials may write to their working folder and the job\'s "outputs", but not {what}.'
+    for named in paths:
+        near = not os.path.isabs(named) or named.startswith(str(work_dir))
+        as_written = os.path.relpath(work_dir / named, work_dir) if near else named
+        if os.path.exists(on_host(root, as_written)):
+            return f'{as_written} exists here, but was left out of the trial: list it in "data".'
+        top = re.match(r"/\w+(?=/)", named)
+        if top and not os.path.exists(top[0]):  # The script was written for another machine.
+            return (
+                'To show a folder of yours there, give the job "data": '
+                f'[{{"path": "FOLDER", "at": "{os.path.dirname(named)}"}}].'
+            )
+    return None

@@ -1,0 +1,147 @@
+"""Judging runs by what they used besides the project's copy: other files, `outputs` and servers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+from tfjobs_worker.protocol import Externals
+
+from ..core.digest import digest
+from ..files.snapshot import Edit
+from ..manifest import Job
+from ..results.folder import ResultsFolder
+from ..results.records import Execution
+from .externals import ExternalFiles, changes_to_what_was_read, edits_between
+from .records import Records, externals_of
+
+
+class Surroundings:
+    """`is_current` tells whether a run is of the manifest and the project as they are now."""
+
+    def __init__(
+        self,
+        files: ExternalFiles,
+        results: ResultsFolder,
+        records: Records,
+        executions: Mapping[str, list[Execution]],
+        is_current: Callable[[Execution], bool],
+    ) -> None:
+        self._results, self._records, self._executions = results, records, executions
+        self._files, self._is_current = files, is_current
+        # What ends from now on is this launch's own result, whatever happens around it.
+        self._ended = {
+            (e.folder, len(e.attempts)) for e in self._every() if e.attempts and not e.open_attempt
+        }
+        self.has_spared_a_run = False  # Whether one counts only because its launch was cut off.
+        self._now: dict[str, Externals | None] = {}  # By the id of what was recorded.
+        self._writers: dict[str, list[Execution]] | None = None  # By path.
+
+    def _every(self) -> Iterable[Execution]:
+        return (execution for runs in self._executions.values() for execution in runs)
+
+    def forget(self) -> None:
+        """Must be called when an attempt has ended, since that may have changed `outputs`."""
+        self._files.forget()
+        self._now.clear()
+        self._writers = None
+
+    def _present(self, record_id: str) -> Externals | None:
+        if record_id not in self._now:
+            then = self._records.get(record_id, Externals)
+            self._now[record_id] = None if then is None else self._files.now(then)
+        return self._now[record_id]
+
+    def as_they_are(self, record_ids: Iterable[str]) -> Externals:
+        """Returns one record with the present versions of all that these name."""
+        return _merged(filter(None, map(self._present, record_ids)))
+
+    @property
+    def consulted(self) -> list[str]:
+        """The ids of the records that have been compared with the present."""
+        return sorted(self._now)
+
+    def state_of(self, record_ids: Iterable[str]) -> str:
+        """Returns a digest that differs if the verdict on any of these records may."""
+        return digest([its and vars(its) for its in map(self._present, record_ids)])
+
+    def servers_of(self, execution: Execution) -> list[str]:
+        records = (self._records.get(name, Externals) for name in externals_of(execution))
+        return [server for record in records if record for server in record.servers]
+
+    def changes(self, execution: Execution, record_ids: Sequence[str], job: Job) -> list[str]:
+        """Returns why the run no longer counts. The records are of its attempts, in order."""
+        if (execution.folder, len(execution.attempts)) not in self._ended or not record_ids:
+            return []
+        thens = [self._records.get(name, Externals) for name in record_ids]
+        if None in thens:
+            return ["the record of what it used outside the project is missing or damaged"]
+        nows = [self._present(name) or Externals() for name in record_ids]
+        then, now = (_merged(filter(None, each)) for each in (thens, nows))
+        found = [
+            text
+            for each, present in zip(thens, nows, strict=True)
+            # What a later attempt has written over is the run's own doing.
+            for text in changes_to_what_was_read(*(_less(its, then) for its in (each, present)))
+        ]
+        if execution.status.is_done:
+            found += self._in_outputs(execution, then.outputs, now.outputs)
+            if then.servers and job.max_age is None:
+                if self._awaits_the_rest(execution):
+                    self.has_spared_a_run = True
+                else:
+                    found.append(
+                        f"it read from the network ({then.servers[0]}), and has no max_age"
+                    )
+        return list(dict.fromkeys(found))
+
+    def _in_outputs(
+        self, execution: Execution, then: Mapping[str, str], now: Mapping[str, str]
+    ) -> list[str]:
+        return [
+            f"its output {path} was {'deleted' if edit == Edit.REMOVED else 'overwritten'}"
+            for path, edit in edits_between(then, now).items()
+            if edit != Edit.ADDED and not self._is_a_fellows(path, execution)
+        ]
+
+    def _is_a_fellows(self, path: str, execution: Execution) -> bool:
+        """Tells whether another current trial has left the path as it is, as a rerun would too."""
+        if self._writers is None:
+            self._writers = defaultdict(list)
+            for other in (runs[-1] for runs in self._executions.values() if runs):
+                for record_id in externals_of(other):
+                    recorded, present = (
+                        self._records.get(record_id, Externals),
+                        self._present(record_id),
+                    )
+                    for key, version in recorded.outputs.items() if recorded and present else ():
+                        if present and present.outputs[key] == version:
+                            self._writers[key].append(other)
+        fellows = (e for e in self._writers[path] if e.folder.parent != execution.folder.parent)
+        return any(map(self._is_current, fellows))
+
+    @cached_property
+    def _last_whole_launch(self) -> str:
+        whole = (s for s in self._results.summaries() if not (s.interrupted or s.unfinished))
+        return next((summary.launch_id for summary in whole), "")
+
+    def _awaits_the_rest(self, execution: Execution) -> bool:
+        """Tells whether the run's launch was cut off, and none has come to its end since."""
+        return execution.attempts[-1].request.launch_id > self._last_whole_launch
+
+
+def _merged(records: Iterable[Externals]) -> Externals:
+    """Of two versions of a path, the later record's stands."""
+    merged = Externals()
+    for each in records:
+        merged.files.update(each.files)
+        merged.listings.update(each.listings)
+        merged.times.update(each.times)
+        merged.outputs.update(each.outputs)
+        merged.servers.extend(each.servers)
+    return merged
+
+
+def _less(record: Externals | None, run: Externals) -> Externals:
+    record = record or Externals()
+    files = {key: its for key, its in record.files.items() if key not in run.outputs}
+    return Externals(files, record.listings, record.times)
