@@ -96,6 +96,14 @@ def test_a_trial_runs_again_once_its_outputs_are_deleted_or_overwritten(small):
     assert small.reasons()["prepare"] == "its output prep/10/own was deleted"
 
 
+def test_another_jobs_outputs_are_not_read_without_waiting_for_it(small):
+    small.write("prep/rows.txt", "last night's")
+    scripts = {"prepare": "open('prep/rows.txt', 'w')", "train": "open('prep/rows.txt')"}
+    small.jobs(scripts, {"prepare": {"outputs": ["prep"]}})
+    small.launch(expect=1)
+    assert '"data": ["prep"]' in small.trial("train").error
+
+
 def test_the_outputs_of_a_job_that_nothing_needs_are_made_again(small):
     small.jobs(
         {"train": "open('models/m', 'w').write('model')"}, {"train": {"outputs": ["models"]}}

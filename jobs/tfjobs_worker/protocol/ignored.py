@@ -31,6 +31,8 @@ class Ignored:
     """What git ignores."""
     shared: list[str] = field(default_factory=list)
     """The `data` and `outputs` of any job. A job's own are links, and so are never lent."""
+    outputs: list[str] = field(default_factory=list)
+    """Those among them that a job writes to."""
     left_out: list[str] = field(default_factory=list)
     """What no trial sees even within those, such as the results."""
     hiding: list[tuple[str, str, bool]] = field(default_factory=list)

@@ -67,6 +67,11 @@ class Lender:
             name = name.rpartition("/")[0]
         return False
 
+    def outputs_around(self, name: str) -> str | None:
+        """Returns the `outputs` folder of another job that the name is in, if there is one."""
+        around = (top for top in self._list.outputs if f"{name}/".startswith(f"{top}/"))
+        return next((top for top in around if top in self.tops and not self.hides(name)), None)
+
     def hides(self, name: str) -> bool:
         """Tells whether the name, or a folder that it lies in, is hidden from trials."""
         if not name:

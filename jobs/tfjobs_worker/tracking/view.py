@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..protocol import AttemptFiles, Reads, Request
+from ..protocol.cells import NOTEBOOK_SUFFIX
 from ..protocol.ignored import WRITERS_FOLDER, remove_loans
 from ..protocol.secrets import Secrets, with_texts_changed
 from ..system import seccomp
@@ -123,7 +124,8 @@ class View:
         """Must be called once the trial can reach files without this being told."""
         self._can_hand_over = False
         for name in self._lender.copy_all(reason):
-            self._found_ignored(name, Action.READ, "*")
+            if not name.endswith(NOTEBOOK_SUFFIX):  # Its code counts, but not its outputs.
+                self._found_ignored(name, Action.READ, "*")
 
     # The calls themselves.
 
@@ -178,6 +180,8 @@ class View:
         pattern = self._pattern_of(access, real) if is_recorded else ""
         if pattern or (action is Action.REMOVE and os.path.isdir(real)):
             lender.fill_folder(name)
+        if is_recorded and action is Action.READ:
+            self._refuse_others_outputs(name, real)
         if not lender.originals:
             self._miss_ignored(access, name, real, pattern, is_recorded)
             return None
@@ -190,6 +194,15 @@ class View:
         if is_lent or (is_recorded and action is not Action.REPLACE):
             self._found_ignored(name, action, pattern)
         return self._lend(access, name) if is_lent else None
+
+    def _refuse_others_outputs(self, name: str, real: str) -> None:
+        top = self._lender.outputs_around(name)
+        is_own_file = os.path.isfile(real) and not self._lender.is_a_placeholder(name)
+        if top and not is_own_file:
+            raise Refusal(
+                f"it reads {name}, which another job writes, and so may not be ready. Give this "
+                f'job "data": ["{top}"], and it waits for that one.'
+            )
 
     def _found_ignored(self, name: str, action: Action, pattern: str) -> None:
         original = f"{self._lender.originals}/{name}"
@@ -223,7 +236,9 @@ class View:
             self._in_a_stand_in(access, name, real, pattern)
         elif pattern and not self._is_listed_for_imports(access, real):
             for top in self._lender.tops_in(name):
-                if fnmatch.fnmatchcase(os.path.basename(top), pattern):
+                last = os.path.basename(top)
+                # A notebook is left out for its size, and no script looks for itself in a listing.
+                if fnmatch.fnmatchcase(last, pattern) and not last.endswith(NOTEBOOK_SUFFIX):
                     self.externals.found(top, f"{self._work}{top}")
 
     def _is_listed_for_imports(self, access: Access, real: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,7 +23,7 @@ _MARKS_OF_A_FOLDER_TO_SKIP = ("pyvenv.cfg", "conda-meta", STAMP)
 class Scan:
     """Paths are relative to the project. Raises UsageError if that is too big.
 
-    `shared` are the jobs' `data` and `outputs`, and no trial sees what is `left_out`. Files that
+    `data` and `outputs` are those of all jobs, and no trial sees what is `left_out`. Files that
     end in `skipped_suffix` count as ignored.
     """
 
@@ -31,7 +31,8 @@ class Scan:
         self,
         root: Path,
         left_out: Iterable[Path] = (),
-        shared: Iterable[Path] = (),
+        data: Collection[Path] = (),
+        outputs: Collection[Path] = (),
         skipped_suffix: str | None = None,
     ) -> None:
         def names(paths: Iterable[Path]) -> list[str]:
@@ -41,7 +42,9 @@ class Scan:
         self.folders: list[str] = []
         self.links: dict[str, str] = {}  # Where each leads, if that is within the project.
         self.databases: set[str] = set()
-        self.ignored = Ignored(shared=names(shared), left_out=names(left_out))
+        self.ignored = Ignored(
+            shared=names({*data, *outputs}), outputs=names(outputs), left_out=names(left_out)
+        )
         self._root, self._suffix = root, skipped_suffix
         self._passed_over = {*self.ignored.shared, *self.ignored.left_out, IGNORED_LIST}
         self._scan(root, "", [], inherited_rules(root), (root,))

@@ -119,14 +119,15 @@ def read_batch(
 ) -> Batch:
     """Returns the batch, or raises UsageError with all the mistakes in the manifest."""
     root = manifest.root
-    shared = {on_host(root, path) for job in manifest.jobs for path in (*job.data, *job.outputs)}
     printed = output_files(root, {results.path, *manifest.default_results.parent.glob("*")})
     left_out = {results.path, *(root / name for name in printed)}
     try:
         runs = [job.run for job in manifest.jobs]
         known = Digests(results.known_files)
         project = (
-            Project.read(root, left_out, runs, known, shared) if manifest.jobs else Project(root)
+            Project.read(root, left_out, runs, known, manifest.jobs)
+            if manifest.jobs
+            else Project(root)
         )
     except UsageError:
         manifest.document.raise_problems()  # A misspelt `data` may be why the project is too big.

@@ -20,7 +20,8 @@ from ..core.units import MIB
 from ..files.digests import Digests, cache_name, digest_of
 from ..files.scan import Scan
 from ..files.snapshot import DIGITS, Snapshot, digest_of_bytes
-from ..manifest import text
+from ..manifest import Job, text
+from ..manifest.paths import on_host
 from .config_formats import LARGEST, SUFFIXES
 from .notebooks import Notebook, read_notebook
 
@@ -59,13 +60,15 @@ class Project:
         left_out: Iterable[Path] = (),
         runs: Iterable[str] = (),
         known: Digests | None = None,
-        shared: Iterable[Path] = (),
+        jobs: Iterable[Job] = (),
     ) -> "Project":
         try:
             names = dict.fromkeys(run for run in runs if run.endswith(NOTEBOOK_SUFFIX))
             notebooks = {name: read_notebook(root, name) for name in names}
             # Trials get the notebooks' scripts, and so none of the outputs, which can be large.
-            scan = Scan(root, left_out, shared, NOTEBOOK_SUFFIX if notebooks else None)
+            scan = Scan(
+                root, left_out, *shared_paths(root, jobs), NOTEBOOK_SUFFIX if notebooks else None
+            )
             project = cls(
                 root,
                 known or Digests(),
@@ -161,6 +164,15 @@ class Project:
             if not any(str(parent) in self.links for parent in Path(name).parents)
             if not any(f"{source}/".startswith(f"{name}/") for source in self.sources)
         }
+
+
+def shared_paths(root: Path, jobs: Iterable[Job]) -> tuple[set[Path], set[Path]]:
+    """Returns the jobs' `data`, and their `outputs`."""
+    data, outputs = set[Path](), set[Path]()
+    for job in jobs:
+        data.update(on_host(root, path) for path in job.data)
+        outputs.update(on_host(root, path) for path in job.outputs)
+    return data, outputs
 
 
 def _describe(name: str, content: bytes) -> str:

@@ -26,7 +26,7 @@ from ...reuse.baselines import Baseline
 from ...source.config_formats import LARGEST, SUFFIXES
 from ...source.handover import hand_over
 from ...source.layout import Layout, read_layout
-from ...source.project import Project
+from ...source.project import Project, shared_paths
 from ...source.routing import Routes, route_job
 from ...store.objects import Kind
 
@@ -206,13 +206,15 @@ def _inputs_of(results: ResultsFolder, execution: Execution) -> dict[str, Path]:
 def _read_project(results: ResultsFolder, root: Path, job: Job) -> Project:
     if not root.is_dir():
         raise UsageError(f"the project was in {root}, which is no longer there.")
-    shared = {on_host(root, path) for path in (*job.data, *job.outputs)}
-    return Project.read(root, {results.path}, [job.run], shared=shared)
+    return Project.read(root, {results.path}, [job.run], jobs=[job])
 
 
 def _ignored_in(results: ResultsFolder, root: Path, job: Job) -> Ignored:
-    shared = {on_host(root, path) for path in (*job.data, *job.outputs)}
-    return Scan(root, {results.path}, shared).ignored if root.is_dir() else Ignored()
+    return (
+        Scan(root, {results.path}, *shared_paths(root, [job])).ignored
+        if root.is_dir()
+        else Ignored()
+    )
 
 
 def _unchanged_project(
