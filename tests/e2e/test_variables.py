@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import Project
 from tfjobs.results.outcome import Outcome
 from tfjobs.store.serialization import load
+from tfjobs_worker.variables.copies import names_looked_up
 
 
 def here(**variables):
@@ -164,3 +167,16 @@ def test_a_traced_function_reads_for_the_user_and_tensorflow_for_itself(project)
     project.job(script)
     project.launch(env=here(LR="0.5", AUTOGRAPH_STRICT_CONVERSION="0"), expect=1)
     assert project.trial().error.startswith("train.py reads LR")
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("env = os.environ.copy(); scale = env.get('SCALE', 1)", ["SCALE"]),
+        ("settings = {'SCALE': 1, **os.environ}\nsettings['SCALE']", ["SCALE"]),
+        ("settings = {**os.environ, 'SCALE': 1}\nsettings['SCALE']", []),
+    ],
+)
+def test_a_default_in_a_copy_of_the_environment_does_not_hide_a_read(tmp_path, line, expected):
+    (tmp_path / "train.py").write_text(line)
+    assert names_looked_up(str(tmp_path / "train.py"), 1) == expected

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -132,9 +133,56 @@ def test_a_checkpoint_holds_no_ignored_file_and_keeps_what_was_written_above(pro
     assert files_holding("PRIVATE-", project.results) == []
 
 
+WALKS_SHARED_FOLDERS = """
+    import json, os, pathlib, shutil, subprocess, tarfile
+
+    def found(start):
+        lines = subprocess.check_output(["find", start, "-type", "f", "-name", "*.txt"], text=True)
+        return sorted(lines.split())
+    def walked(start):
+        return sorted(n for _, _, names in os.walk(start) for n in names if n.endswith(".txt"))
+
+    seen = [os.path.islink("data"), os.path.relpath(os.path.realpath("data/a"))]
+    if os.path.exists("logs"):
+        shutil.rmtree("logs")
+    seen.append(os.path.exists("logs"))
+    os.makedirs("logs/first")
+    subprocess.run("rm -rf logs && mkdir logs", shell=True, check=True)
+    open("logs/new.txt", "w").close()
+    with tarfile.open("all.tar", "w") as tar:
+        tar.add("logs")
+        seen.append(tar.getnames())
+    seen += [found("."), found("data"), walked("."), walked("../beside")]
+    seen.append(sorted(map(str, pathlib.Path().rglob("*.txt"))))
+    print(json.dumps(seen))
+"""
+
+
+def test_data_and_outputs_are_folders_to_whatever_walks_or_removes_them(small):
+    for name in ("data/a/1.txt", "data/2.txt", "logs/old.txt", "../beside/sub/3.txt"):
+        small.write(name, "")
+    small.defaults |= {"data": ["data", "../beside"], "outputs": ["logs"]}
+    small.jobs({"walks": WALKS_SHARED_FOLDERS, "moves": "import os; os.rename('logs', 'before')"})
+    small.launch("--parallel", "1", expect=1)
+
+    assert os.listdir(small.root / "logs") == ["new.txt"]
+    assert os.listdir(small.files("walks")) == ["all.tar"]
+    assert "moves or replaces logs" in small.trial("moves").error
+    log = small.log("walks")
+    shutil.rmtree(small.results)
+    assert log == subprocess.check_output([sys.executable, "walks.py"], cwd=small.root, text=True)
+
+
+def test_a_file_is_not_written_by_one_path_and_read_by_another(small):
+    small.write("model", "old")
+    small.job(f"open('model', 'w').write('new'); open('{small.root}/model').read()")
+    small.launch(expect=1)
+    assert "Use a relative path for both" in small.trial().error
+
+
 def test_what_exists_here_but_not_for_the_trial_fails_it_with_the_entry_to_add(small):
     above = small.root.parent
-    for name in ("data/a.csv", "labels.csv", "notes.txt", "elsewhere/rows/1.csv"):
+    for name in ("data/a.csv", "labels.csv", "settings.py", "elsewhere/rows/1.csv"):
         (above / name).parent.mkdir(parents=True, exist_ok=True)
         (above / name).write_text("5")
     outside = f"{above}/elsewhere/rows"
@@ -146,6 +194,7 @@ def test_what_exists_here_but_not_for_the_trial_fails_it_with_the_entry_to_add(s
         "opened": ("len(open('../data/a.csv').read())", "../data"),
         "absolute": (f"len(glob.glob('{outside}/*.csv'))", outside),
         "imports": ("(sys.path.append('..'), __import__('colorsys'), 1)[2]", None),
+        "module": ("(sys.path.append('..'), __import__('settings'), 1)[2]", "../settings.py"),
         "nowhere": ("1 - os.path.exists('../nothing')", None),
     }
     if small.executor == "process":

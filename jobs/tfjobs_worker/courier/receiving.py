@@ -11,7 +11,7 @@ from ..protocol import AttemptFiles, Request, read_record, write_record
 from ..protocol.archives import names_within
 from ..protocol.bucket import Bucket
 from ..protocol.shipments import ORDER_FILE, OVERLAY_FOLDER, RUN_FOLDER, Keys, Order
-from ..protocol.stamps import Stamp, stamp_at, stamp_of
+from ..protocol.stamps import Stamp, placed_stamp, stamp_of
 from .depot import Depot
 from .patience import patiently
 
@@ -26,10 +26,6 @@ class Received:
     files: dict[str, str]
     checkpoints: dict[str, str]
     work_dir: str = ""  # It is sent even if empty, since the host tells by it where the rest lies.
-
-
-def stamp(path: Path) -> str:
-    return stamp_at(path, follow_symlinks=False)
 
 
 def checkpoints_in(folder: Path) -> dict[str, str]:
@@ -68,6 +64,6 @@ def receive(bucket: Bucket, keys: Keys, depot: Depot) -> None:
             link.symlink_to(target)
     for key, folder in order.inputs.items():
         download(key, depot.inputs / folder)
-    placed = {name: stamp(run / "files" / name) for name in names_within(run / "files")}
+    placed = {name: placed_stamp(run / "files" / name) for name in names_within(run / "files")}
     received = Received(order.attempt, placed, checkpoints_in(run / "checkpoints"), str(work_dir))
     write_record(depot.received, received)

@@ -18,9 +18,10 @@ from ..protocol.archives import names_within, pack
 from ..protocol.bucket import Bucket
 from ..protocol.links import keep_links_working, links_in
 from ..protocol.shipments import SHIPMENT_FILE, STOP, Keys, Shipment
+from ..protocol.stamps import placed_stamp
 from .depot import Depot
 from .patience import patiently
-from .receiving import Received, checkpoints_in, stamp
+from .receiving import Received, checkpoints_in
 
 _BEGIN_S = 900.0  # How long the trial's container may take to start.
 _PATIENCE_S = 3600.0  # A finished trial's results are worth a long wait.
@@ -133,7 +134,7 @@ class Sender:
             is_wanted = (
                 name in linked
                 or str(files / name) == self._received.work_dir
-                or placed.get(name) != stamp(files / name)
+                or placed.get(name) != placed_stamp(files / name)
             )
             if is_wanted and "__pycache__" not in Path(name).parts:
                 if not (files / name).is_symlink():  # The trial may have locked itself out.

@@ -116,7 +116,9 @@ def _paths_named(error: BaseException) -> list[str]:
         return [error.filename]
     if isinstance(error, ModuleNotFoundError) and error.name:
         stem = error.name.replace(".", "/")
-        return [f"{stem}.py", stem]
+        above = [path for path in sys.path if os.path.relpath(path or ".").strip("./") == ""]
+        top = error.name.partition(".")[0]
+        return [f"{stem}.py", stem, *(os.path.relpath(f"{path or '.'}/{top}") for path in above)]
     text = str(error)
     if not _ABOUT_A_PATH.search(text):
         return []

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..protocol import Request
 from ..resume.session import Session
+from ..system.announcing import unrecorded
 
 _CHANGES = {"os.remove", "os.rmdir", "os.rename", "os.truncate", "shutil.rmtree"}
 _WATCHED = {"open", "os.mkdir", *_CHANGES}
@@ -23,8 +24,9 @@ def _is_within(path: str, folders: Sequence[str]) -> bool:
 def install(request: Request, session: Session) -> None:
     if not request.read_only and not request.outputs:
         return
-    read_only = [os.path.realpath(path) for path in request.read_only]
-    outputs = [os.path.realpath(path) for path in request.outputs]
+    with unrecorded():
+        read_only = [os.path.realpath(path) for path in request.read_only]
+        outputs = [os.path.realpath(path) for path in request.outputs]
 
     def is_data(named: str) -> bool:
         """A link within the data leads to data too, wherever that is kept."""
@@ -39,12 +41,14 @@ def install(request: Request, session: Session) -> None:
         for named in arguments[: 2 if event == "os.rename" else 1]:
             if isinstance(named, int):
                 continue
-            path = os.path.realpath(os.fsdecode(named))
+            with unrecorded():  # Otherwise the links to these folders would pass for folders.
+                path = os.path.realpath(os.fsdecode(named))
+                is_read_only = is_data(os.fsdecode(named))
             if _is_within(path, outputs):
                 # The working folder is reset for a replay. These folders cannot be.
                 if event in _CHANGES or (event == "open" and arguments[2] & os.O_APPEND):
                     session.give_up(f"it appends to or deletes {path}, which a replay would repeat")
-            elif is_data(os.fsdecode(named)) and not (event == "os.mkdir" and os.path.isdir(path)):
+            elif is_read_only and not (event == "os.mkdir" and os.path.isdir(path)):
                 raise OSError(errno.EROFS, os.strerror(errno.EROFS), os.fsdecode(named))
 
     sys.addaudithook(watch)

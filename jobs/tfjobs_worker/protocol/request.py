@@ -67,6 +67,7 @@ class Request:
     reads_unknown_because: str | None = None  # If this is set, its reads are not tracked.
     job: str = ""
     data: list[str] = field(default_factory=list)  # Each place at which the trial has its `data`.
+    links: list[str] = field(default_factory=list)  # They lead from the working folder to those.
     originals: str | None = None  # Where it can read the user's own folder, for the ignored files.
     is_isolated: bool = False  # It runs in a container or on another machine.
     writers_dir: str = ""  # Trials note here which of them has written each shared file.

@@ -48,6 +48,13 @@ def stamp_at(path: str | os.PathLike[str], *, follow_symlinks: bool = True) -> s
         return MISSING
 
 
+def placed_stamp(path: str | os.PathLike[str]) -> str:
+    """Returns the stamp of the path itself. A link is the same for as long as its target is."""
+    if os.path.islink(path):
+        return f"a link to {os.readlink(path)}"
+    return stamp_at(path, follow_symlinks=False)
+
+
 def is_a_folders(stamp: str) -> bool:
     return stamp.count(" ") == 1
 

@@ -103,7 +103,8 @@ class _Machine(NamedTuple):
 _MACHINES = {"x86_64": _Machine(0, 0xC000003E, 317), "aarch64": _Machine(1, 0xC00000B7, 277)}
 _OLDEST_LINUX = (5, 5)  # An earlier one cannot let a call go on.
 _X32 = 0x40000000  # The calls of x86-64's 32-bit interface have this bit.
-_AT_EMPTY_PATH = 0x1000
+_AT_EMPTY_PATH, _AT_SYMLINK_NOFOLLOW = 0x1000, 0x100
+_STAT_SIZES, _STATX_SIZE = (144, 128), 256
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
@@ -131,6 +132,32 @@ class Answer(NamedTuple):
     error: int = 0
     descriptor: int | None = None  # The caller gets a copy of it, and ours is closed.
     close_on_exec: bool = False
+    status_of: str = ""  # The call is a `stat`, and is to get the answer for this path.
+
+
+def spares_links(call: Call) -> bool:
+    """Tells whether it is a `stat` that asks about a link rather than what that leads to."""
+    flags = {"newfstatat": call.arguments[3], "statx": call.arguments[2]}.get(call.name, 0)
+    return call.name == "lstat" or bool(flags & _AT_SYMLINK_NOFOLLOW)
+
+
+def _answer_stat(call: Call, path: str) -> Answer:
+    """Makes the same call on another path, and writes its result to the caller's memory."""
+    is_extended, column = call.name == "statx", _machine().column
+    result = ctypes.create_string_buffer(_STATX_SIZE if is_extended else _STAT_SIZES[column])
+    number = _NUMBERS["statx" if is_extended else "newfstatat"][column]
+    rest = (0, call.arguments[3], result) if is_extended else (result, 0)
+    arguments = (number, UNWATCHED, os.fsencode(path), *rest)
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)):
+        return Answer(error=ctypes.get_errno())
+    address = call.arguments[{"lstat": 1, "newfstatat": 2, "statx": 4}[call.name]]
+    try:
+        with open(f"/proc/{call.thread}/mem", "r+b", 0) as memory:
+            os.pwrite(memory.fileno(), result.raw, address)
+    except OSError:
+        return Answer(error=errno.EFAULT)
+    return Answer()
 
 
 def can_hand_over_descriptors() -> bool:
@@ -227,9 +254,9 @@ def serve(listener: int, take: Callable[[Call], Answer | None]) -> None:
         key, thread, number, arch, *arguments = _NOTIFICATION.unpack(notification)
         name = names.get(number, FOREIGN) if arch == machine.audit_arch else FOREIGN
         # The kernel numbers the calls, so one that was given up before it got here leaves a gap.
-        answer = take(
-            Call(thread, name, arguments, not was_answered or next_key not in (None, key))
-        )
+        call = Call(thread, name, arguments, not was_answered or next_key not in (None, key))
+        if (answer := take(call)) and answer.status_of:
+            answer = _answer_stat(call, answer.status_of)
         next_key, was_answered = (key + 1) % 2**64, _respond(listener, key, answer)
 
 

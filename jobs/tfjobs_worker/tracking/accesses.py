@@ -39,7 +39,13 @@ class Access(NamedTuple):
     action: Action
     thread: int = 0
     open_flags: int | None = None
-    follows_links: bool = True  # Whether it acts on what a link at that path leads to.
+    call: str = ""
+    spares_links: bool = False  # It is an `lstat` or the like, or opens with O_NOFOLLOW.
+
+    @property
+    def follows_links(self) -> bool:
+        """Whether what a link at that path leads to counts as used."""
+        return self.call not in CHANGES_LINKS
 
 
 class Operand(NamedTuple):
@@ -112,4 +118,4 @@ def opening(path: str, flags: int, thread: int) -> Access:
         action = Action.APPEND
     else:
         action = Action.MODIFY if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT) else Action.READ
-    return Access(path, use, action, thread, flags)
+    return Access(path, use, action, thread, flags, "open", bool(flags & os.O_NOFOLLOW))

@@ -185,7 +185,7 @@ class Lender:
     def _place(self, folder: str, names: list[str]) -> None:
         if not names or folder in self._listed or not os.path.isdir(f"{self._work}/{folder}"):
             return
-        with _keeping_its_times(f"{self._work}/{folder}"), self._journal.open("a", 1) as journal:
+        with keeping_its_times(f"{self._work}/{folder}"), self._journal.open("a", 1) as journal:
             for name in names:
                 self._placed.add(name)
                 # The original may be missing, and the trial may have a file of that name already.
@@ -231,7 +231,7 @@ def _copy_metadata(status: os.stat_result, target: str | int) -> None:
 
 
 @contextmanager
-def _keeping_its_times(folder: str) -> Iterator[None]:
+def keeping_its_times(folder: str) -> Iterator[None]:
     """A script may look for the newest of its folders."""
     before = os.stat(folder)
     yield

@@ -120,7 +120,7 @@ class Tracker:
         problem, listeners, _, _ = socket.recv_fds(self._supervisors_end, _LONGEST_MESSAGE, 1)
         sys.setswitchinterval(_SWITCH_INTERVAL_S)  # The trial waits whenever this thread does.
         if not listeners:
-            self._guarded(self._lose_track, problem.decode())
+            self._guarded(self._lose_track, problem.decode(), False)
             return self._serve_the_socket()
         try:
             return seccomp.serve(listeners[0], lambda call: self._guarded(self._take, call))
@@ -152,9 +152,9 @@ class Tracker:
         self.refusal = self.refusal or why
         processes.signal_descendants(signal.SIGKILL)
 
-    def _lose_track(self, reason: str) -> None:
+    def _lose_track(self, reason: str, has_seccomp: bool = True) -> None:
         self._unknown_because = self._unknown_because or reason
-        self._view.copy_all(reason)
+        self._view.copy_all(reason, has_seccomp=has_seccomp)
 
     def _take(self, call: seccomp.Call) -> Answer | None:
         thread, name, arguments, _ = call
@@ -176,7 +176,7 @@ class Tracker:
             elif name.startswith("execve"):
                 self._memory.forget()
                 self._pythons.pop(thread, None)
-            return answers[0]
+            return next(filter(None, answers), None)
         return None
 
     def _take_operand(self, call: seccomp.Call, operand: Operand) -> Answer | None:
@@ -201,9 +201,8 @@ class Tracker:
         use = operand.use
         if use == "looked_at" and path.endswith(".py") and self._is_a_child(thread):
             use = "read"  # No code of the project shows whether it wanted the file's size.
-        return self._access(
-            Access(path, use, operand.action, thread, None, name not in CHANGES_LINKS)
-        )
+        access = Access(path, use, operand.action, thread, None, name, seccomp.spares_links(call))
+        return self._access(access)
 
     def _access(self, access: Access) -> Answer | None:
         # The host trusts that all else is unchanged, so even the worker's own writes count.
@@ -241,6 +240,7 @@ class Tracker:
     def _hear(self, thread: int, message: str) -> Answer | None:
         word, _, text = message.removeprefix(announcing.PREFIX).partition("/")
         view = self._view
+        view.linked_folders.before_any_call()
         view.threads_heard_from.add(thread)
         if word == "begin":
             self._unrecorded[thread] += 1
@@ -279,7 +279,7 @@ class Tracker:
             return self._access(opening(text, int(number), thread))
         self._view.paths.forget_links()
         operand = OPERANDS[name][int(number)]
-        return self._access(Access(text, operand.use, operand.action, thread, None, False))
+        return self._access(Access(text, operand.use, operand.action, thread, None, name))
 
 
 def _absolute(path: str, thread: int, folder: int) -> str:

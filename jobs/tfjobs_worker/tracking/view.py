@@ -29,6 +29,7 @@ from ..system.seccomp import Answer
 from .accesses import Access, Action
 from .externals import ExternalsLog, TimesLog
 from .lending import Lender
+from .linked_folders import LinkedFolders
 from .outside import Outside, is_clutter
 from .project_paths import ProjectPaths, as_folder
 from .refusal import Refusal
@@ -66,12 +67,17 @@ class View:
         self.paths = ProjectPaths(
             request.work_dir, request.project_root, self._lender.prepare, data, self._lender.tops
         )
+        places = (os.path.join(self._work, name) for name in (*request.links, *request.read_only))
+        links = [path for path in map(os.path.normpath, places) if path.startswith(self._top)]
+        self.linked_folders = LinkedFolders(links, request.outputs)
+        self._changed: dict[str, bool] = {}  # By name: whether it was the copy that was changed.
         self.externals, self._times = ExternalsLog(), TimesLog()
         self._writers: dict[str, Writers] = {}  # By the folder of their claims.
         self._appended: set[str] = set()
         self._own: set[str] = set()
         self._globs: dict[int, tuple[str, str]] = {}  # By thread: a real folder, and a pattern.
         self.threads_heard_from: set[int] = set()
+        self._has_seccomp = True
         self._can_hand_over = seccomp.can_hand_over_descriptors()
 
     def _key_of(self, path: str) -> str:
@@ -102,7 +108,8 @@ class View:
     def look_for_module(self, stem: str) -> None:
         real = self.paths.resolve(stem, follows_links=False)  # That would not stop the search.
         self.paths.record("modules", real)
-        name = self.paths.name_of(real)
+        is_above = real.startswith(self._top) and not real.startswith(self._work)
+        name = None if is_above else self.paths.name_of(real)
         if name is None or self._lender.covers(name) or self._lender.covers(f"{name}.py"):
             for path in (f"{real}.py", f"{real}/__init__.py"):
                 self.take(Access(path, "looked_at", Action.LOOK))
@@ -120,8 +127,9 @@ class View:
             real, "st_mtime_ns" if is_a_copy and not original else field, original
         )
 
-    def copy_all(self, reason: str) -> None:
+    def copy_all(self, reason: str, *, has_seccomp: bool) -> None:
         """Must be called once the trial can reach files without this being told."""
+        self._has_seccomp = has_seccomp
         self._can_hand_over = False
         for name in self._lender.copy_all(reason):
             if not name.endswith(NOTEBOOK_SUFFIX):  # Its code counts, but not its outputs.
@@ -131,9 +139,38 @@ class View:
 
     def take(self, access: Access, *, is_recorded: bool = True) -> Answer | None:
         """Prepares for a call that is about to be made. Returns its result, if it is not to be."""
+        self.linked_folders.before_any_call(access)
         real = self.paths.resolve(access.path, follows_links=access.follows_links)
         if is_recorded:
             self.paths.record(access.use, real)
+            self._refuse_two_versions(access, real)
+        answer = self._take_at(access, real, is_recorded)
+        # Python alone cannot be given a descriptor or a file's status.
+        if not (answer is None and is_recorded and self.linked_folders and self._has_seccomp):
+            return answer
+        if access.action is Action.READ:
+            self.linked_folders.before_listing(real, access.thread)
+        if real.startswith(self._top) and access.action is Action.READ:
+            return None
+        link = self.paths.resolve(access.path.rstrip("/") or "/", follows_links=False)
+        return self.linked_folders.take(access, link, link.removeprefix(self._work))
+
+    def _refuse_two_versions(self, access: Access, real: str) -> None:
+        """At the desk, a relative and an absolute path into the project lead to one file."""
+        is_the_copy = real.startswith(self._work)
+        if not is_the_copy and (not real.startswith(self._root) or real.startswith(self._results)):
+            return
+        name = real.removeprefix(self._work if is_the_copy else self._root)
+        if access.action in (Action.REPLACE, Action.APPEND, Action.CREATE):
+            self._changed[name] = is_the_copy
+        elif access.action is Action.READ and self._changed.get(name, is_the_copy) != is_the_copy:
+            raise Refusal(
+                f"it has written {name} by one path and reads it by another, of which only the "
+                "relative one leads to the trial's own copy. Use a relative path for both, or list "
+                'its folder in "outputs".'
+            )
+
+    def _take_at(self, access: Access, real: str, is_recorded: bool) -> Answer | None:
         if _is_within(real, self._work):
             return self._in_the_copy(access, real, is_recorded)
         if not is_recorded:
@@ -368,6 +405,7 @@ class View:
 
     def close(self, replaced: Iterable[os.PathLike[str]]) -> Reads:
         """Returns the record, with the files that the supervisor `replaced`."""
+        self.linked_folders.before_any_call()
         secrets = Secrets.of(self._request.secret_names)
         for path in replaced:
             self.paths.record("replaced", os.path.realpath(path))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import linecache
 from collections.abc import Iterator
 
@@ -21,9 +22,16 @@ def names_looked_up(path: str, line: int) -> list[str]:
         return []
     statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
     around = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
-    if not around:
-        return []
-    statement = around[-1]
+    # Semicolons put several statements on a line, of which none holds another.
+    innermost = [node for node in around if not any(inner in around for inner in _bodies_of(node))]
+    return sorted({name for node in innermost for name in _names_for(node, around, tree)})
+
+
+def _bodies_of(statement: ast.stmt) -> Iterator[ast.AST]:
+    return (node for node in ast.walk(statement) if node is not statement)
+
+
+def _names_for(statement: ast.stmt, around: list[ast.stmt], tree: ast.Module) -> list[str]:
     if isinstance(statement, ast.For) or any(map(_is_a_comprehension, ast.walk(statement))):
         return sorted(set(_selected_by(statement)))
     if isinstance(statement, ast.Assign | ast.AnnAssign) and _is_a_copy(statement.value):
@@ -81,7 +89,13 @@ def _read_from(copy: str, scope: ast.AST) -> set[str]:
 def _texts_in(scope: ast.AST) -> set[str]:
     """Returns the keys and keywords that are written out."""
     keywords = {node.arg for node in ast.walk(scope) if isinstance(node, ast.keyword) and node.arg}
-    keys = (key for node in ast.walk(scope) if isinstance(node, ast.Dict) for key in node.keys)
+    # A key before `**os.environ` is only a default.
+    keys = (
+        key
+        for node in ast.walk(scope)
+        if isinstance(node, ast.Dict)
+        for key in itertools.takewhile(bool, reversed(node.keys))
+    )
     return keywords | {str(key.value) for key in keys if isinstance(key, ast.Constant)}
 
 

@@ -62,6 +62,7 @@ class AttemptSpec:
         return replace(
             self.request,
             work_dir=str(work_dir),
+            links=list(self.links),
             read_only=[*self.request.read_only, *(str(work_dir / place) for place in self.inputs)],
             checkpoint_dir=checkpoints and str(trials / checkpoints),
         )

@@ -15,10 +15,11 @@ from pathlib import Path
 
 from tfjobs_worker.protocol import Reads, read_record, write_record
 from tfjobs_worker.protocol.links import keep_links_working, links_in
-from tfjobs_worker.protocol.stamps import stamp_of
+from tfjobs_worker.protocol.stamps import placed_stamp, stamp_of
 
 from ..core.files import copy_file, copy_times, remove_large_tree
-from .placed import Comparison, Placed, content_of, entries_of, is_a_folder, within
+from .digests import digest_of
+from .placed import Comparison, Placed, entries_of, is_a_folder, within
 from .workdir import make_links
 
 RECORD = "working-folder.json"  # It is in an attempt's folder for as long as the attempt is open.
@@ -61,7 +62,7 @@ class WorkingFolders:
             (work_dir / name).write_bytes(content)
             shutil.copystat(self._snapshot / name, work_dir / name)
         for name in (*rewritten, *make_links(work_dir, links)):
-            placed.extras[name] = stamp_of(os.lstat(work_dir / name))
+            placed.extras[name] = placed_stamp(work_dir / name)
         parents = map(os.path.dirname, (*lacking, *placed.extras))
         for name in self._folders & {*placed.used_folders, *parents}:
             copy_times(f"{self._snapshot}/{name}", f"{work_dir}/{name}")
@@ -98,7 +99,7 @@ class WorkingFolders:
                 os.symlink(os.readlink(f"{self._snapshot}/{name}"), copy := f"{work_dir}/{name}")
             else:
                 copy_file(f"{self._snapshot}/{name}", copy := f"{work_dir}/{name}")
-            yield name, stamp_of(os.lstat(copy))
+            yield name, placed_stamp(copy) if name in self._links else stamp_of(os.lstat(copy))
 
     def _digests_in_doubt(
         self, work_dir: Path, stamps: Mapping[str, str], record: Path
@@ -106,10 +107,10 @@ class WorkingFolders:
         record.touch()
         this_tick = f" {record.stat().st_ctime_ns}"
         return {
-            name: content_of(f"{work_dir}/{name}")
+            name: digest_of(f"{work_dir}/{name}")
             for name, stamp in stamps.items()
             if (self._needs_digests or stamp.endswith(this_tick))
-            and not is_a_folder(work_dir / name)
+            and stat.S_ISREG(os.lstat(work_dir / name).st_mode)
         }
 
 

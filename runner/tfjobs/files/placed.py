@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tfjobs_worker.protocol import Reads, read_record
-from tfjobs_worker.protocol.stamps import is_a_folders, stamp_of
+from tfjobs_worker.protocol.stamps import is_a_folders, placed_stamp
 
 from .digests import digest_of
 
@@ -36,10 +36,6 @@ class Placed:
     """The stamp of the working folder itself."""
     used_folders: list[str] = field(default_factory=list)
     """In a spare, the folders whose times the last trial may have changed."""
-
-
-def content_of(path: str) -> str:
-    return os.readlink(path) if os.path.islink(path) else digest_of(path)
 
 
 def is_a_folder(path: str | Path) -> bool:
@@ -94,7 +90,7 @@ class Comparison:
             if self._remote and os.path.isfile(path):
                 os.close(os.open(path, os.O_RDONLY))  # Until then, NFS may answer from its cache.
             digest = self._digests.get(name)
-            return stamp_of(os.lstat(path)) == stamp and (not digest or content_of(path) == digest)
+            return placed_stamp(path) == stamp and (not digest or digest_of(path) == digest)
         return False
 
     def _compare(self, folder: str, *, is_all_in_doubt: bool) -> None:

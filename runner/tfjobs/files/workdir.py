@@ -54,7 +54,10 @@ def explain_missing(paths: Iterable[str], root: Path, work_dir: Path, error: str
     """Advice for a failure on a path that is there at the user's desk, but not for the trial."""
     if os.strerror(errno.EROFS) in error:
         what = f"{INPUTS}/" if f"{INPUTS}/" in error else '"data"'
-        return f'Trials may write to their working folder and the job\'s "outputs", but not {what}.'
+        return (
+            f'Trials may write to their working folder and the job\'s "outputs", but not {what}, '
+            "nor to any other folder of yours."
+        )
     for named in paths:
         near = not os.path.isabs(named) or named.startswith(str(work_dir))
         as_written = os.path.relpath(work_dir / named, work_dir) if near else named

@@ -38,7 +38,7 @@ def without_secrets(execution: Execution, outcome: Outcome) -> Outcome:
     if unknown := [name for name in names if name not in secrets.values]:
         notes.append(f"its files were not searched for {', '.join(unknown)}, which is not set now.")
     for path in _entries(execution.files) if credentials else ():
-        shown = credentials.label(os.path.relpath(path, execution.work_dir))
+        shown = credentials.label(os.path.relpath(path, execution.files))
         if path.is_symlink():
             if (target := credentials.label(os.readlink(path))) != os.readlink(path):
                 path.unlink()

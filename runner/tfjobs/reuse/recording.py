@@ -86,6 +86,7 @@ class Recording:
         notes = [
             f"{change} while trials used it, so the next launch runs those again."
             for change in changes_to_what_was_read(recorded, files.now(recorded))[:1]
+            if outcome.status.is_done
         ]
         externals_id = self._put(recorded) if recorded else None
         return replace(outcome, externals_id=externals_id, notes=outcome.notes + notes)
