@@ -45,7 +45,9 @@ class Namespace:
         self.session.headers["Authorization"] = f"Bearer {config['users'][0]['user']['token']}"
         level = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.create("namespaces", {"metadata": {"name": self.name, "labels": level}})
-        self.create("roles", yaml.safe_load((ROOT / "docs" / "kubernetes-role.yaml").read_text()))
+        self.create(
+            "roles", yaml.safe_load((ROOT / "docs/reference/kubernetes-role.yaml").read_text())
+        )
         binding = {
             "metadata": {"name": "tester"},
             "roleRef": {"kind": "Role", "name": "tfjobs"},

@@ -1,6 +1,7 @@
 """Optional helpers for custom training loops. Both also work under plain `python`.
 
-The packages below are the worker, which runs one trial. docs/architecture.md describes them.
+The packages below are the worker, which runs one trial.
+docs/internals/architecture.md describes them.
 """
 
 from __future__ import annotations

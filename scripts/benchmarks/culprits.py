@@ -1,4 +1,4 @@
-"""Whether `tfjobs diagnose` names planted leaks, and a real one. See docs/diagnose.md.
+"""Whether `tfjobs diagnose` names planted leaks, and a real one. See docs/reference/diagnose.md.
 
 Arguments choose among the leaks. TFJOBS_BENCH_EXECUTOR chooses the executor.
 """

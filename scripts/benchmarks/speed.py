@@ -164,7 +164,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--few", type=int, default=40, help="models, where each pays for a start")
     parser.add_argument("--many", type=int, default=200, help="models, where they share one")
-    parser.add_argument("--plot", type=Path, default=ROOT / "docs" / "memory.png")
+    parser.add_argument("--plot", type=Path, default=ROOT / "docs/internals/memory.png")
     args = parser.parse_args()
     ways = ways_of(args.only, args.few, args.many)
     for _, run in ways.values():

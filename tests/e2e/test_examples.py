@@ -28,7 +28,9 @@ def example(name, tmp_path, executor="process", **changes):
 def assert_the_recipes_work(project, monkeypatch):
     monkeypatch.chdir(project.root)
     made = {}
-    for block in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "recipes.md").read_text()):
+    for block in re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/guide/results.md").read_text()
+    ):
         exec(block, made)
     shapes = {"scores": (6, 2), "spread": (6,), "winners": (2, 2), "curves": (5, 12)}
     shapes |= {"failures": (0, 3), "memory": (5, 12), "nightly": (1, 6)}

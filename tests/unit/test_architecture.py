@@ -125,7 +125,7 @@ def test_at_most_five_modules_lie_loose(package):
 
 
 def test_every_package_says_what_it_may_use_and_is_on_the_architecture_page():
-    page = (ROOT / "docs" / "architecture.md").read_text()
+    page = (ROOT / "docs/internals/architecture.md").read_text()
     for path in (*HOST.glob("*/__init__.py"), *WORKER.glob("*/__init__.py")):
         assert "may use" in " ".join(ast.get_docstring(ast.parse(path.read_text())).split()), path
         assert f"| `{path.parent.name}`" in page, path

@@ -1,7 +1,7 @@
 """Finding the scores in a table by its shape: one row, a history, folds, or a list of metrics.
 
-docs/scores.md lists the shapes. A table of any other raises ValueError, since one of its rows would
-pass for the trial's score.
+docs/reference/scores.md lists the shapes. A table of any other raises ValueError,
+since one of its rows would pass for the trial's score.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Carrying a trial over into a fresh process. docs/leaks.md explains the scheme.
+"""Carrying a trial over into a fresh process. docs/reference/leaks.md explains the scheme.
 
 A script is replayed from its first line. Each `fit`, `evaluate` and training loop is a *segment*:
 a finished one is skipped and its effects are put back, and the open ones go on. What is not

@@ -1,4 +1,4 @@
-"""The interface between a launch and a back end. docs/architecture.md explains it."""
+"""The interface between a launch and a back end. docs/internals/architecture.md explains it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping

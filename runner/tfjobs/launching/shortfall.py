@@ -38,7 +38,8 @@ def shortfall(plan: Plan, scheduler: Scheduler, *, has_passed: bool, fresh: bool
             notes.append(
                 f"{job}: {counted(len(too_long), 'trial')} will never finish under this deadline, "
                 f"taking {format_duration(min(too_long))} or more with no checkpoint to go on "
-                "from. Launch once with more time, or see docs/loops.md for what gets checkpoints."
+                "from. Launch once with more time, or see docs/reference/loops.md "
+                "for what gets checkpoints."
             )
     if total and fresh:
         notes.append(

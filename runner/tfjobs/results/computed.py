@@ -1,7 +1,7 @@
 """Deciding which of a script's calls of `sklearn.metrics` are scores, and naming them.
 
 A call counts if it is made once for a model, after that model's last fit, and in no loop or
-library but those in which the model was trained. docs/scores.md gives the names.
+library but those in which the model was trained. docs/reference/scores.md gives the names.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The layout and the lock of a results folder. docs/results.md describes the files."""
+"""The layout and the lock of a results folder. docs/reference/results.md describes the files."""
 
 import os
 import socket

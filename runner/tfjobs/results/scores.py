@@ -1,6 +1,7 @@
 """Working out a trial's score from its models' metrics, by the job's `score` rule.
 
-docs/scores.md gives the rules. The records are typed dicts, since an outcome stores them as JSON.
+docs/reference/scores.md gives the rules.
+The records are typed dicts, since an outcome stores them as JSON.
 """
 
 import math

@@ -67,7 +67,7 @@ def blocked_among(trials: Iterable[Trial]) -> list[BlockedTrials]:
 
 
 class LaunchSummary(BaseModel):
-    """How a launch ended. docs/unattended.md describes the fields for users."""
+    """How a launch ended. docs/reference/unattended.md describes the fields for users."""
 
     name: str
     launch_id: str

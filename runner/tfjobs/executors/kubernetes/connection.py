@@ -104,5 +104,6 @@ def explained(error: ApiError) -> MachineError:
     if error.status == 401:
         advice = "Log in to the cluster again."
     elif error.is_about_rights:
-        advice = "Ask for the Role in docs/kubernetes-role.yaml, or set `kubernetes.namespace`."
+        advice = "Ask for the Role in docs/reference/kubernetes-role.yaml, "
+        advice += "or set `kubernetes.namespace`."
     return MachineError(f"Kubernetes: {str(error).rstrip('.')}. {advice}")
