@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from engines import SCRIPT, SMALL_IMAGE
 from support import ROOT, Project, wait_until
-from tfjobs_worker.protocol.bucket import Bucket
+from tfjobs_worker.protocol.transport.bucket import Bucket
 
 NEEDED = "the Kubernetes from scripts/test-kubernetes"
 _GROUPS = {

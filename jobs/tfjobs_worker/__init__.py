@@ -31,14 +31,14 @@ def rounds(count: int, keep: Mapping[str, Any] | None = None) -> Iterator[int]:
 
     if Session.current is None:
         return iter(range(count))
-    from .resume.rounds import Rounds
+    from .resume.loops.rounds import Rounds
 
     return Rounds(count, keep or {})
 
 
 def _hook(name: str) -> Any:
-    """Returns a function of `entries.hooks`. The host writes calls to this into trials' scripts."""
-    return getattr(importlib.import_module(".entries.hooks", __name__), name)
+    """Returns a function of `run.hooks`. The host writes calls to this into trials' scripts."""
+    return getattr(importlib.import_module(".run.hooks", __name__), name)
 
 
 vars(_hook)["autograph_info__"] = None  # AutoGraph calls such a function as it is.

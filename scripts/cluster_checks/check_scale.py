@@ -30,9 +30,9 @@ from tfjobs_worker.protocol import (
     read_record,
     write_record,
 )
-from tfjobs_worker.protocol.archives import pack
-from tfjobs_worker.protocol.bucket import Bucket
-from tfjobs_worker.protocol.shipments import SHIPMENT_FILE, Keys, Shipment
+from tfjobs_worker.protocol.transport.archives import pack
+from tfjobs_worker.protocol.transport.bucket import Bucket
+from tfjobs_worker.protocol.transport.shipments import SHIPMENT_FILE, Keys, Shipment
 from tfjobs_worker.recording.recorder import Journal
 
 

@@ -23,7 +23,7 @@ def nvmlDeviceGetMemoryInfo(handle):
 # Has TensorFlow list a card. It can be configured, though nothing can run on it.
 CARD = """
 import sys
-from tfjobs_worker.frameworks.imports import after_import
+from tfjobs_worker.integrations.imports import after_import
 def add_a_card(module):
     discover = module.Context._initialize_physical_devices
     def discover_one_more(context, *args, **kwargs):

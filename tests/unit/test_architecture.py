@@ -146,5 +146,5 @@ def test_planning_reads_no_file_and_no_clock():
 
 def test_the_worker_leaves_numpy_for_the_script_to_import():
     """A script may set NumPy's thread counts first, and a ready image may not have it."""
-    code = "import sys, tfjobs_worker.entries.trial; sys.exit('numpy' in sys.modules)"
+    code = "import sys, tfjobs_worker.run.trial; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,9 +6,9 @@ import pytest
 
 from tfjobs.source import rewrite
 from tfjobs_worker import user_code
-from tfjobs_worker.entries import failures
-from tfjobs_worker.entries.as_written import as_written
-from tfjobs_worker.entries.debugger import Debugger
+from tfjobs_worker.run import failures
+from tfjobs_worker.run.as_written import as_written
+from tfjobs_worker.run.debugger import Debugger
 
 
 def wrapped(source, quote="'"):

@@ -17,8 +17,8 @@ from tfjobs.results.outcome import Facts
 from tfjobs_worker.diagnosis.sizes import Scale
 from tfjobs_worker.diagnosis.witness import Witness
 from tfjobs_worker.protocol import MIB, AttemptFiles, MemorySample
-from tfjobs_worker.protocol.readings import Account, Reading, Retracing
-from tfjobs_worker.protocol.sightings import (
+from tfjobs_worker.protocol.measurements.readings import Account, Reading, Retracing
+from tfjobs_worker.protocol.measurements.sightings import (
     MAIN_THREAD,
     RUNNING_THREAD,
     Batch,

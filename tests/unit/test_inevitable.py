@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from tfjobs_worker.entries.inevitable import is_inevitable
+from tfjobs_worker.run.inevitable import is_inevitable
 
 INEVITABLE = [
     "import no_such_package",

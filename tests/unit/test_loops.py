@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfjobs.results.leaks import find_leak
-from tfjobs_worker.entries.loop_rewriting import Project
-from tfjobs_worker.entries.training_loops import training_loops, training_names
 from tfjobs_worker.protocol import MemorySample
 from tfjobs_worker.resume.liveness import live_after_yields
-from tfjobs_worker.resume.pacing import Turns
+from tfjobs_worker.resume.loops.pacing import Turns
+from tfjobs_worker.run.loop_rewriting import Project
+from tfjobs_worker.run.training_loops import training_loops, training_names
 
 
 def found_in(code):

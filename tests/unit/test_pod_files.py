@@ -14,9 +14,9 @@ from tfjobs_worker.courier.depot import Depot
 from tfjobs_worker.courier.receiving import Received, stamp
 from tfjobs_worker.courier.sending import Sender
 from tfjobs_worker.protocol import AttemptFiles, write_record
-from tfjobs_worker.protocol.archives import names_within
-from tfjobs_worker.protocol.bucket import Bucket
-from tfjobs_worker.protocol.shipments import GO_ON, Keys
+from tfjobs_worker.protocol.transport.archives import names_within
+from tfjobs_worker.protocol.transport.bucket import Bucket
+from tfjobs_worker.protocol.transport.shipments import GO_ON, Keys
 
 
 def write(path, text="x"):

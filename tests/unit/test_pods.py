@@ -21,7 +21,7 @@ from tfjobs.executors.kubernetes.objects import ATTEMPT_LABEL, Resource
 from tfjobs.manifest import Kubernetes
 from tfjobs.planning.capacity import Size
 from tfjobs.results.folder import ResultsFolder
-from tfjobs_worker.protocol.shipments import Keys
+from tfjobs_worker.protocol.transport.shipments import Keys
 
 PLAN = pods.PodPlan(
     *("a", "id", "_job-1", pods.Image("image", "amd64"), Size(0.5, 1 << 30, 2)),

@@ -15,7 +15,7 @@ from tfjobs.software import environments
 from tfjobs.software.wheels import Machine
 from tfjobs.source.program import Program
 from tfjobs.source.routing import route_job
-from tfjobs_worker.entries import failures
+from tfjobs_worker.run import failures
 
 THIS = "Python {}.{}".format(*sys.version_info)
 NEWER = "later syntax = 1\n"  # No Python reads this, as 3.11 does not read `type Rate = float`.

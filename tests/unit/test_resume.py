@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfjobs_worker.resume.attributes import native_base
 from tfjobs_worker.resume.clocks import find_timing
 from tfjobs_worker.resume.liveness import variables_of
-from tfjobs_worker.resume.verification import Digester
+from tfjobs_worker.resume.state.attributes import native_base
+from tfjobs_worker.resume.state.verification import Digester
 
 NAMES = st.sampled_from("abc")
 VALUES = st.one_of(

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from tfjobs.executors.base import Termination
 from tfjobs.executors.fork import ForkingRunner
 from tfjobs.executors.runner import Runner
-from tfjobs_worker.frameworks import preloading, quick_import
+from tfjobs_worker.integrations import preloading, quick_import
 from tfjobs_worker.protocol import AttemptFiles
 
 

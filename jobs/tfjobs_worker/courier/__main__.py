@@ -8,8 +8,8 @@ import os
 import sys
 
 from ..protocol import keep_pandas_out
-from ..protocol.bucket import Bucket
-from ..protocol.shipments import ROOT, STORE_VARIABLE, Keys
+from ..protocol.transport.bucket import Bucket
+from ..protocol.transport.shipments import ROOT, STORE_VARIABLE, Keys
 from .depot import Depot
 
 if __name__ == "__main__":

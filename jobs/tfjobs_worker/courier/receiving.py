@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..protocol import AttemptFiles, Request, read_record, write_record
-from ..protocol.archives import names_within
-from ..protocol.bucket import Bucket
-from ..protocol.shipments import ORDER_FILE, OVERLAY_FOLDER, RUN_FOLDER, Keys, Order
 from ..protocol.stamps import Stamp, stamp_at, stamp_of
+from ..protocol.transport.archives import names_within
+from ..protocol.transport.bucket import Bucket
+from ..protocol.transport.shipments import ORDER_FILE, OVERLAY_FOLDER, RUN_FOLDER, Keys, Order
 from .depot import Depot
 from .patience import patiently
 

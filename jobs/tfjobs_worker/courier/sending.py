@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..protocol import AttemptFiles, read_record, write_record
-from ..protocol.archives import names_within, pack
-from ..protocol.bucket import Bucket
-from ..protocol.links import keep_links_working, links_in
-from ..protocol.shipments import SHIPMENT_FILE, STOP, Keys, Shipment
+from ..protocol.transport.archives import names_within, pack
+from ..protocol.transport.bucket import Bucket
+from ..protocol.transport.links import keep_links_working, links_in
+from ..protocol.transport.shipments import SHIPMENT_FILE, STOP, Keys, Shipment
 from .depot import Depot
 from .patience import patiently
 from .receiving import Received, checkpoints_in, stamp

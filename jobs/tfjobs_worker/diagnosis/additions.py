@@ -7,7 +7,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..protocol.sightings import SourceLine
+from ..protocol.measurements.sightings import SourceLine
 from ..resume.user_source import parse
 from .project import Project
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..frameworks import footprint
+from ..integrations import footprint
 from ..protocol import MIB
-from ..protocol.sightings import Holder
+from ..protocol.measurements.sightings import Holder
 from ..recording.places import look_up
 from .additions import lines_that_add_to
 from .project import Project

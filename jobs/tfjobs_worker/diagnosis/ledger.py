@@ -18,10 +18,10 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ..frameworks import footprint
+from ..integrations import footprint
 from ..protocol import MIB
-from ..protocol.readings import Account
-from ..protocol.sightings import SourceLine
+from ..protocol.measurements.readings import Account
+from ..protocol.measurements.sightings import SourceLine
 from ..recording import places
 from ..system.allocators import allocator_statistics
 from ..system.memory import process_memory

@@ -7,10 +7,10 @@ import os
 from collections import Counter
 from dataclasses import replace
 
-from ..frameworks import footprint
+from ..integrations import footprint
 from ..protocol import MIB, AttemptFiles, MemorySample, Request
-from ..protocol.readings import PROBED, SHORT_FITS, Reading, Retracing
-from ..protocol.sightings import Holder
+from ..protocol.measurements.readings import PROBED, SHORT_FITS, Reading, Retracing
+from ..protocol.measurements.sightings import Holder
 from ..recording import places
 from ..recording.recorder import Recorder
 from ..system import secrets

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..protocol import Request
 from ..protocol.cells import place_of
-from ..protocol.sightings import SourceLine, Stack
+from ..protocol.measurements.sightings import SourceLine, Stack
 from ..system import secrets
 from ..system.modules import modules_of
 from ..user_code import UserCode, is_workers

@@ -10,7 +10,7 @@ import types
 from collections import deque
 from typing import Any, NamedTuple
 
-from ..frameworks import footprint
+from ..integrations import footprint
 
 _MOST_ITEMS = 64  # Of a larger container, this many are measured and stand for the rest.
 _DEEPEST = 14

@@ -17,9 +17,9 @@ from contextlib import suppress
 from types import FrameType
 
 from .. import resume
-from ..frameworks import footprint
+from ..integrations import footprint
 from ..protocol import MIB, AttemptFiles, Request
-from ..protocol.sightings import MAIN_THREAD, Batch, Sighting, Stack
+from ..protocol.measurements.sightings import MAIN_THREAD, Batch, Sighting, Stack
 from ..system import secrets
 from ..system.memory import Gauges
 from .holders import largest_holders
@@ -88,7 +88,8 @@ class Witness:
     def _is_resuming(self, frames: list[FrameType]) -> bool:
         """Reading a function's variables would undo the values that a restore is giving them."""
         called = itertools.takewhile(lambda f: not self.project.has(f.f_code.co_filename), frames)
-        return any(frame.f_globals.get("__package__") == resume.__name__ for frame in called)
+        packages = (str(frame.f_globals.get("__package__")) for frame in called)
+        return any(package.startswith(resume.__name__) for package in packages)
 
     def _write(
         self, stacks: list[Stack], batch: Batch | None, frames: list[FrameType] | None

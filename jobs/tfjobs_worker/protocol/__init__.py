@@ -16,6 +16,7 @@ from .files import (
     write_atomically,
     write_record,
 )
+from .measurements.samples import MemorySample, read_samples
 from .metrics import (
     keep_pandas_out,
     metric_batches,
@@ -26,7 +27,6 @@ from .metrics import (
 )
 from .reads import Externals, Reads
 from .request import BUNDLED, GRACE_S, MIB, Pruning, Request, plain_name
-from .samples import MemorySample, read_samples
 
 __all__ = [
     "BUNDLED",

@@ -12,14 +12,14 @@ from typing import Any
 
 from . import clocks, user_source
 from .errors import BeingEnded, CannotCheckpoint, ReplayMismatch, reason_to_decline
-from .files import FileChanges, SavedFiles
+from .files.changes import FileChanges, SavedFiles
 from .growth import Growth, Upkeep
 from .handler import Fields
-from .process_state import ProcessState
 from .session import Session
-from .snapshot import Snapshots
+from .state.process_state import ProcessState
+from .state.snapshot import Snapshots
+from .state.verification import Digester, Digests, GlobalName, global_bindings
 from .store import FINAL
-from .verification import Digester, Digests, GlobalName, global_bindings
 
 _STATE = "state.pickle"
 _ARRAYS = "arrays.bin"
@@ -109,7 +109,7 @@ class Segment:
             try:
                 self._header: _Header = pickle.load(file)
                 saved, _ = self._header.fingerprint, self._header.next_segment
-            except (AttributeError, ImportError):
+            except Exception:  # The classes that it names may have moved or changed since.
                 self.session.mismatch("its checkpoint is from another version of tfjobs")
         if saved.keys() != self._fingerprint.keys():
             self.session.mismatch("it made different calls before the checkpoint")

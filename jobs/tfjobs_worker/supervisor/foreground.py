@@ -10,9 +10,7 @@ import time
 from typing import Any, NoReturn
 
 from ..diagnosis.witness import Witness
-from ..entries import debugger
-from ..entries.trial import run_trial
-from ..frameworks.imports import after_import
+from ..integrations.imports import after_import
 from ..protocol import (
     MIB,
     AttemptFiles,
@@ -23,6 +21,8 @@ from ..protocol import (
     write_record,
 )
 from ..protocol.foreground import FOREGROUND_FILE, Foreground
+from ..run import debugger
+from ..run.trial import run_trial
 from ..system import processes
 from ..system.memory import Gauges, tree_memory
 from ..tracking.tracker import Tracker

@@ -14,7 +14,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from ..frameworks.preloading import preload
+from ..integrations.preloading import preload
 from ..protocol import QUEUE_SUFFIX, AttemptFiles, write_atomically
 from ..system import processes
 from ..system.memory import use_huge_pages

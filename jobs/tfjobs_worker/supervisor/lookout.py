@@ -17,7 +17,7 @@ from contextlib import suppress
 from ..diagnosis.project import Call
 from ..diagnosis.witness import DUMP_EVERY_THREAD, DUMP_THIS_THREAD, TELL_ALL, Witness
 from ..protocol import MIB, AttemptFiles, Request
-from ..protocol.sightings import CHILD, MAIN_THREAD, RUNNING_THREAD, Sighting, Stack
+from ..protocol.measurements.sightings import CHILD, MAIN_THREAD, RUNNING_THREAD, Sighting, Stack
 from ..system import processes, secrets
 from ..system.memory import Gauges, process_memory
 

@@ -19,8 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..diagnosis.witness import Witness
-from ..entries.trial import run_trial
-from ..frameworks import figures
+from ..integrations import matplotlib as figures
 from ..protocol import (
     GRACE_S,
     MIB,
@@ -38,6 +37,7 @@ from ..protocol import (
 from ..protocol.secrets import Secrets
 from ..recording import metrics_file
 from ..recording.recorder import Journal
+from ..run.trial import run_trial
 from ..system import processes, secrets
 from ..system.memory import Gauges, find_cgroup, oom_kills, process_memory, tree_memory
 from ..tracking.tracker import Tracker

@@ -14,7 +14,7 @@ from .copies import names_looked_up
 # These modules read whichever variable their caller names.
 _GO_BETWEENS = (
     *("os", "collections.abc", "_collections_abc", "collections", "posixpath", "string", "copy"),
-    "tfjobs_worker.entries.colab",
+    "tfjobs_worker.run.colab",
 )
 # Within a `tf.function`, these make the calls of the user's code.
 _AUTOGRAPH_CALLERS = ("converted_call", "_call_unconverted", "_fall_back_unconverted")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfjobs_worker.protocol.links import links_in
+from tfjobs_worker.protocol.transport.links import links_in
 
 from ..core.digest import canonical
 from ..core.errors import UsageError

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfjobs_worker.protocol import Reads, read_record, write_record
-from tfjobs_worker.protocol.links import keep_links_working, links_in
 from tfjobs_worker.protocol.stamps import stamp_of
+from tfjobs_worker.protocol.transport.links import keep_links_working, links_in
 
 from ..core.files import copy_file, copy_times, remove_large_tree
 from .placed import Comparison, Placed, content_of, entries_of, is_a_folder, within

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tfjobs_worker.protocol.links import links_in, repoint
+from tfjobs_worker.protocol.transport.links import links_in, repoint
 
 from ..core.files import remove_tree
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from tfjobs_worker.protocol.links import links_in
+from tfjobs_worker.protocol.transport.links import links_in
 
 from ..files.gathering import target_of
 from ..files.tree import walk

@@ -61,7 +61,7 @@ def append(statement: ast.stmt, text: str) -> Edit:
 
 
 def hook_call(hook: str, *arguments: str, quote: str = "'") -> str:
-    """Returns the start of a call to a function in the worker's `entries/hooks.py`."""
+    """Returns the start of a call to a function in the worker's `run/hooks.py`."""
     texts = "".join(f"{quote}{argument}{quote}, " for argument in arguments)
     return f"__import__({quote}tfjobs_worker{quote})._hook({quote}{hook}{quote})({texts}"
 

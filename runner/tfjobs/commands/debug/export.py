@@ -44,7 +44,7 @@ ENV = {env}
 
 support = Path(__file__).resolve().parents[{depth}] / "{support}"
 sys.path.insert(0, str(support))
-from tfjobs_worker.entries.exported import become_the_trial  # noqa: E402
+from tfjobs_worker.run.exported import become_the_trial  # noqa: E402
 
 become_the_trial(support / "request.json", VALUES, SEED, ENV, run=__name__ == "__main__")
 '''

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from tfjobs_worker.protocol.readings import Reading
+from tfjobs_worker.protocol.measurements.readings import Reading
 
 from ...core.errors import UsageError
 from ...core.terminal import printable

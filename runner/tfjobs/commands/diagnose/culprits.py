@@ -13,8 +13,8 @@ from itertools import pairwise
 from statistics import median
 from typing import TypeVar
 
-from tfjobs_worker.protocol.readings import Account, Reading
-from tfjobs_worker.protocol.sightings import Holder, SourceLine
+from tfjobs_worker.protocol.measurements.readings import Account, Reading
+from tfjobs_worker.protocol.measurements.sightings import Holder, SourceLine
 
 NEGLIGIBLE_MIB = 0.5  # A dozen steps cannot tell a smaller growth per step from noise.
 FEWEST_READINGS = 4

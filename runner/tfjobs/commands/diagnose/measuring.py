@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from tfjobs_worker.protocol import read_samples
-from tfjobs_worker.protocol.readings import PROBED, SHORT_FITS, Reading
+from tfjobs_worker.protocol.measurements.readings import PROBED, SHORT_FITS, Reading
 
 from ... import executors
 from ...core.units import counted

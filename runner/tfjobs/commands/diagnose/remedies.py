@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from tfjobs_worker.protocol.readings import Reading
+from tfjobs_worker.protocol.measurements.readings import Reading
 
 from ...manifest.model import ALLOCATORS, PREDICT_REMEDIES, Remedy
 from .culprits import GARBAGE, NEGLIGIBLE_MIB, Finding, Kind

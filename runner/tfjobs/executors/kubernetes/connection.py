@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from typing import TypeVar
 
-from tfjobs_worker.protocol.bucket import Bucket
+from tfjobs_worker.protocol.transport.bucket import Bucket
 
 from ...core.errors import MachineError
 from .api import Api, ApiError, Kind

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, Request, read_record
-from tfjobs_worker.protocol.shipments import TRIALS
+from tfjobs_worker.protocol.transport.shipments import TRIALS
 
 from ...core.digest import digest
 from ...core.errors import MachineError, TfjobsError, UsageError

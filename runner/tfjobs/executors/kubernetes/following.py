@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, ProcessExit, StopReason, read_record
-from tfjobs_worker.protocol.bucket import DamagedError
-from tfjobs_worker.protocol.shipments import STOP
+from tfjobs_worker.protocol.transport.bucket import DamagedError
+from tfjobs_worker.protocol.transport.shipments import STOP
 
 from ..base import Termination
 from .connection import Connection

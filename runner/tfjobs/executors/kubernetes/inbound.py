@@ -13,10 +13,10 @@ from functools import cache
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, read_record, replacing
-from tfjobs_worker.protocol.archives import names_within, unpack
-from tfjobs_worker.protocol.bucket import Bucket, DamagedError
-from tfjobs_worker.protocol.links import links_in, repoint
-from tfjobs_worker.protocol.shipments import SHIPMENT_FILE, TRIALS, Keys, Shipment
+from tfjobs_worker.protocol.transport.archives import names_within, unpack
+from tfjobs_worker.protocol.transport.bucket import Bucket, DamagedError
+from tfjobs_worker.protocol.transport.links import links_in, repoint
+from tfjobs_worker.protocol.transport.shipments import SHIPMENT_FILE, TRIALS, Keys, Shipment
 
 from ...core.files import remove_tree
 

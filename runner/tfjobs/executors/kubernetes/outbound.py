@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles, write_record
-from tfjobs_worker.protocol.archives import names_within
-from tfjobs_worker.protocol.bucket import Bucket
-from tfjobs_worker.protocol.shipments import (
+from tfjobs_worker.protocol.transport.archives import names_within
+from tfjobs_worker.protocol.transport.bucket import Bucket
+from tfjobs_worker.protocol.transport.shipments import (
     GO_ON,
     ORDER_FILE,
     OVERLAY_FOLDER,

@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfjobs_worker.protocol.shipments import GOOGLE_KEY_VARIABLE, ROOT, STORE_VARIABLE, Keys
+from tfjobs_worker.protocol.transport.shipments import (
+    GOOGLE_KEY_VARIABLE,
+    ROOT,
+    STORE_VARIABLE,
+    Keys,
+)
 
 from ...core.units import MIB
 from ...planning.capacity import Size

@@ -4,7 +4,7 @@ import uuid
 from itertools import chain, product, starmap
 from pathlib import Path
 
-from tfjobs_worker.protocol.shipments import ROOT, Keys
+from tfjobs_worker.protocol.transport.shipments import ROOT, Keys
 
 from ...core.units import GIB
 from ...manifest import Job, Manifest

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from tfjobs_worker.protocol.shipments import Keys
+from tfjobs_worker.protocol.transport.shipments import Keys
 
 from ...core.errors import MachineError, UsageError
 from ...results.folder import ResultsFolder

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from tfjobs_worker.protocol.shipments import ROOT, TRIALS
+from tfjobs_worker.protocol.transport.shipments import ROOT, TRIALS
 
 from ...manifest import Job
 from ...manifest.paths import on_host

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfjobs_worker.protocol import MemorySample, Request
-from tfjobs_worker.protocol.sightings import Sighting, SourceLine, Stack
+from tfjobs_worker.protocol.measurements.sightings import Sighting, SourceLine, Stack
 
 from ...results.outcome import Facts
 from ...store.serialization import load_lines

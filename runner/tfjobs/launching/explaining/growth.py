@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tfjobs_worker.protocol import MIB, MemorySample
-from tfjobs_worker.protocol.sightings import Batch, Sighting
+from tfjobs_worker.protocol.measurements.sightings import Batch, Sighting
 
 from .evidence import Evidence
 

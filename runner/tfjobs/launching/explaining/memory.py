@@ -6,7 +6,13 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from tfjobs_worker.protocol import MIB
-from tfjobs_worker.protocol.sightings import CHILD, RUNNING_THREAD, Holder, Sighting, Stack
+from tfjobs_worker.protocol.measurements.sightings import (
+    CHILD,
+    RUNNING_THREAD,
+    Holder,
+    Sighting,
+    Stack,
+)
 
 from ...core.units import counted, format_duration, format_size
 from .evidence import Evidence, paragraph, path_of, quoted

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from tfjobs_worker.protocol import MemorySample
-from tfjobs_worker.protocol.sightings import CHILD, MAIN_THREAD, Sighting, Stack
+from tfjobs_worker.protocol.measurements.sightings import CHILD, MAIN_THREAD, Sighting, Stack
 
 from ...core.units import format_duration
 from ...results.leaks import slowdown

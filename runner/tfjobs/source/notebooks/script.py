@@ -21,7 +21,7 @@ from .magics import NOTHING, Magics, UnknownMagic, as_magic
 from .syntax import Edit, edited, plain_python
 
 _FROM_COLAB = re.compile(r"from +google\.colab\b[\w.]*")
-_STAND_IN = "tfjobs_worker.entries.colab"
+_STAND_IN = "tfjobs_worker.run.colab"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,161 @@
+"""What `diagnosis` needs to know of NumPy, TensorFlow and Keras. It imports none of them."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any
+
+from ..protocol.measurements.sightings import Batch
+from ..recording import call_sites
+from ..recording.places import look_up
+from .imports import after_import
+
+_PACKAGES = ("tensorflow", "keras", "tf_keras")
+_GRAPHS = "tensorflow.python.framework.ops"
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
+_LOOPS = ("fit", "evaluate", "predict")
+_HANDLES = {"FuncGraph", "Graph", "ResourceVariable", "GradientTape", "OwnedIterator"}
+
+
+def is_frameworks(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] in _PACKAGES
+
+
+def is_a_handle(kind: type) -> bool:
+    """Tells whether objects of this type stand for memory in TensorFlow's runtime."""
+    return kind.__name__ in _HANDLES and is_frameworks(kind)
+
+
+def is_a_tensor(kind: type) -> bool:
+    return kind.__name__ == "EagerTensor" and is_frameworks(kind)
+
+
+def tensor_bytes(tensor: Any) -> int:
+    """Returns the size of its elements, unless they are on a GPU or are not numbers."""
+    if "CPU" not in tensor.backing_device or not tensor.dtype.is_numpy_compatible:
+        return 0
+    return int(math.prod(tensor._shape_tuple()) * tensor.dtype.size)
+
+
+def array_parts(thing: Any) -> tuple[int, Any] | None:
+    """For a NumPy array, returns the bytes that it owns and the object that it is a view of."""
+    ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
+    if ndarray is None or not issubclass(type(thing), ndarray):
+        return None
+    base = ndarray.base.__get__(thing)
+    # An array that TensorFlow has filled has a capsule or a tensor as its base.
+    is_owner = base is None or type(base).__name__ in ("PyCapsule", "TensorReleaser")
+    return (ndarray.nbytes.__get__(thing), None) if is_owner else (0, base)
+
+
+def _is_a_loop(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return frame.f_code.co_name in _LOOPS and module.partition(".")[0] in _PACKAGES
+
+
+def running_batch(frames: Iterable[FrameType]) -> Batch | None:
+    """Reads the position from Keras's own variables, since a callback would slow every batch."""
+    for frame in filter(_is_a_loop, frames):
+        found = look_up(frame, ("epoch", "step", "begin_step"))
+        index, epoch = found.get("begin_step", found.get("step")), found.get("epoch")
+        if isinstance(index, int):
+            return Batch(frame.f_code.co_name, epoch if isinstance(epoch, int) else None, index)
+    return None
+
+
+def given_to_keras(frames: Iterable[FrameType]) -> list[Any]:
+    """Returns the data and callbacks of the running calls, which no variable need name."""
+    given: list[Any] = []
+    for frame in filter(_is_a_loop, frames):
+        found = look_up(frame, ("x", "validation_data", "callbacks"))
+        given += getattr(found.pop("callbacks", None), "callbacks", [])
+        given += found.values()
+    return given
+
+
+def is_building_a_graph() -> bool:
+    inside_function = getattr(sys.modules.get(_GRAPHS), "inside_function", None)
+    return bool(inside_function and inside_function())
+
+
+def around_python_ops(before: Callable[[], None]) -> None:
+    """Calls `before` whenever one of TensorFlow's own threads begins to run Python."""
+
+    def patch(script_ops: Any) -> None:
+        run = script_ops.FuncRegistry.__call__
+
+        def run_after(*args: Any) -> Any:
+            before()
+            return run(*args)
+
+        script_ops.FuncRegistry.__call__ = run_after
+
+    after_import("tensorflow.python.ops.script_ops", patch)
+
+
+def watch_batches(after_batch: Callable[[str], None]) -> None:
+    """Calls back after each batch, with "fit", "evaluate" or "predict"."""
+
+    def patch(callbacks: Any, phase: str, method: str) -> None:
+        end_batch = getattr(callbacks, f"on_{phase}_batch_end")
+
+        def end_and_tell(*args: Any, **kwargs: Any) -> None:
+            end_batch(*args, **kwargs)
+            after_batch(method)
+
+        setattr(callbacks, f"on_{phase}_batch_end", end_and_tell)
+
+    def patch_all(keras: Any) -> None:
+        for phase, method in zip(("train", "test", "predict"), _LOOPS, strict=True):
+            patch(keras.callbacks.CallbackList, phase, method)
+
+    after_import("keras", patch_all)
+    after_import("tf_keras", patch_all)
+
+
+def is_in_a_repeated_fit() -> bool:
+    """Tells whether a loop, or a library such as a tuner, lies around the running `fit`."""
+    return bool(call_sites.repeaters(ignoring=_PACKAGES))
+
+
+def stop_fits_after_one_epoch() -> None:
+    def patch(keras: Any) -> None:
+        end_epoch = keras.callbacks.CallbackList.on_epoch_end
+
+        def stop_and_end(callbacks: Any, *args: Any, **kwargs: Any) -> None:
+            callbacks.model.stop_training = True
+            end_epoch(callbacks, *args, **kwargs)
+
+        keras.callbacks.CallbackList.on_epoch_end = stop_and_end
+
+    after_import("keras", patch)
+    after_import("tf_keras", patch)
+
+
+def watch_retracing(is_users: Callable[[str], bool], retraced: Callable[[str], None]) -> None:
+    """Calls back with a function's name when a call has traced it needlessly.
+
+    Keras traces its own functions once or twice for each model, which no script can avoid.
+    """
+
+    def patch(module: Any) -> None:
+        call = module.Function.__call__
+
+        def call_and_count(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            before = function.experimental_get_tracing_count()
+            result = call(function, *args, **kwargs)
+            traces = function.experimental_get_tracing_count()
+            if traces > before and not is_building_a_graph():
+                wrapped = inspect.unwrap(function.python_function)
+                codes = (getattr(wrapped, "__code__", None), sys._getframe(1).f_code)
+                if traces > 2 or any(code and is_users(code.co_filename) for code in codes):
+                    retraced(getattr(wrapped, "__name__", type(wrapped).__name__))
+            return result
+
+        module.Function.__call__ = call_and_count
+
+    after_import("tensorflow", lambda _: patch(sys.modules[_FUNCTIONS]))

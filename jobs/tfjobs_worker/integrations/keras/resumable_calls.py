@@ -1,0 +1,289 @@
+"""`fit` and `evaluate` as segments."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...resume.growth import Upkeep
+from ...resume.handler import Fields
+from ...resume.nesting import begin_segment, end_segment
+from ...resume.segment import Extent, Segment
+from ...resume.session import Session
+from ..tensorflow import randomness, traces
+from . import feeding, keras2_feeding
+from .call import FitRecording, KerasCall
+from .within_epochs import WithinEpochs
+
+_DATA_ARGUMENTS = ("x", "y", "sample_weight", "validation_data")
+# The models whose graphs have random ops, and those among them whose ops a replay has reset.
+_noisy_models: weakref.WeakSet[Any] = weakref.WeakSet()
+_rewound_models: weakref.WeakSet[Any] = weakref.WeakSet()
+_NOISE_IN_KERAS_2 = (
+    "the state of the model's random ops cannot be saved; for Keras 2's Dropout and noise layers, "
+    "first call tf.keras.backend.experimental.enable_tf_random_generator()"
+)
+_single_passes = Upkeep()
+
+
+@dataclass(frozen=True)
+class _Progress:
+    """What a checkpoint of a call says beside the state of its objects."""
+
+    noisy_model: bool = False
+    noisy: bool = False
+    """The model or its input has random ops, whose position cannot be saved."""
+    call_id: str = ""
+    adapter_epoch: int | None = None
+    next_iterator: list[int] | None = None
+    stopped_early: bool = False
+    scores: Any = None
+
+
+def _sources(call: KerasCall) -> list[Any]:
+    return [call.arguments["x"], call.arguments.get("validation_data")]
+
+
+def _extent(call: KerasCall) -> Extent:
+    arguments = dict(call.arguments, callbacks=None, verbose=None)
+    data = tuple(arguments.pop(name, None) for name in _DATA_ARGUMENTS)
+    roots = {
+        "a different model": call.model,
+        "different data": data,
+        "different callbacks": tuple(call.callbacks),
+        f"different arguments to {call.method.__name__}": tuple(arguments.items()),
+    }
+    return Extent(roots, inputs=_sources(call), files_elsewhere=_files_written(call))
+
+
+def _files_written(call: KerasCall) -> list[str]:
+    builtin = call.keras.callbacks
+    paths = [c.filepath for c in call.callbacks if isinstance(c, builtin.ModelCheckpoint)]
+    paths += [c.filename for c in call.callbacks if isinstance(c, builtin.CSVLogger)]
+    return list(map(str, paths))
+
+
+def _is_optional(session: Session, call: KerasCall) -> bool:
+    """Tells whether it has one pass to lose at most, and a loop around it is being saved."""
+    given = call.arguments
+    is_one_pass = given.get("epochs", 1) - given.get("initial_epoch", 0) <= 1
+    is_covered = any(segment.has_a_checkpoint for segment in session.open_segments)
+    return is_one_pass and is_covered and session.request.recycle_every is None
+
+
+@contextmanager
+def _segment(session: Session, call: KerasCall) -> Iterator[Segment | None]:
+    builtin = call.keras.callbacks
+    if call.has_callback_list:
+        session.give_up("it passes a CallbackList; pass a plain list")
+    if any(isinstance(callback, builtin.BackupAndRestore) for callback in call.callbacks):
+        session.give_up("it uses BackupAndRestore, which keeps checkpoints of its own")
+    if not session.is_between_pieces():
+        if session.recorder.in_main_process and not session.in_one_piece:
+            session.give_up("it trains in a thread")
+        yield None
+        return
+    upkeep = _single_passes if _is_optional(session, call) else None
+    segment = begin_segment(
+        session, lambda: _extent(call), session.give_up, upkeep, with_inner=True
+    )
+    session.in_one_piece = True
+    try:
+        yield segment
+    finally:
+        session.in_one_piece = False
+        end_segment(session, segment)
+
+
+def _skip(segment: Segment, call: KerasCall) -> None:
+    segment.restore()
+    if not all(feeding.is_exactly_restorable(s, wound_forward=False) for s in _sources(call)):
+        segment.session.lose_exactness()
+    if segment.saved.noisy_model:
+        _noisy_models.add(call.model)
+        _rewound_models.add(call.model)
+
+
+def resumable_evaluate(session: Session, call: KerasCall, run: Callable[[], Any]) -> Any:
+    with _segment(session, call) as segment:
+        if segment is None:
+            return run()
+        if segment.is_finished:
+            _skip(segment, call)
+            return segment.saved.scores
+        scores = run()
+        segment.finish(lambda: (_Progress(scores=scores), Fields()))
+        return scores
+
+
+def resumable_fit(session: Session, call: KerasCall, recording: FitRecording) -> tuple[Any, bool]:
+    """Returns the History, and whether anything was trained rather than skipped."""
+    history_class = call.keras.callbacks.History
+    history = next((c for c in reversed(call.callbacks) if isinstance(c, history_class)), None)
+    if history is None and not call.has_callback_list:
+        # Where Keras would put it, but in time to be part of the segment's state.
+        history = history_class()
+        call.arguments["callbacks"] = [*call.callbacks, history]
+    recorder = call.callback(
+        on_epoch_begin=recording.on_epoch_begin,
+        on_epoch_end=recording.on_epoch_end,
+        on_train_end=recording.on_train_end,
+    )
+    session.fits += 1
+    with _segment(session, call) as segment:
+        if segment is None:
+            session.set_replaying(session.replaying and session.has_checkpoints_ahead())
+            recording.begin()
+            return call.run(recorder), True
+        if segment.is_finished:
+            _skip(segment, call)
+            call.model.history = history
+            call.model.stop_training = segment.saved.stopped_early
+            return history, False
+        kind = _Keras2Fit if "max_queue_size" in call.arguments else _Fit
+        return kind(segment, call, recording).run(recorder), True
+
+
+class _Fit:
+    def __init__(self, segment: Segment, call: KerasCall, recording: FitRecording) -> None:
+        self._segment, self._call, self._recording = segment, call, recording
+        self._session = segment.session
+        self._feeder: Any = None
+        self._within: WithinEpochs
+        self._contexts = ExitStack()
+        self._random_ops_before = randomness.traced_random_ops.copy()
+
+    def run(self, recorder: Any) -> Any:
+        segment, call = self._segment, self._call
+        segment.recycle_first_if_due()
+        self._session.begin_fit()
+        self._within = WithinEpochs(segment, call, lambda: self._describe()[0])
+        saved = self._within.saved.fit if self._within.saved else segment.saved or _Progress()
+        if saved.call_id:
+            self._recording.call_id = saved.call_id
+        else:
+            self._recording.begin()
+        rewound = call.model in _rewound_models or saved.noisy
+        if rewound:
+            self._session.lose_exactness()
+        if saved.noisy_model:
+            _noisy_models.add(call.model)
+        keeper = call.callback(on_train_begin=self._on_train_begin, on_epoch_end=self._on_epoch_end)
+        place = f"{segment.number}/{segment.saved_step}"
+        place += f"/{self._within.batches_done}" if self._within.saved else ""
+        with self._contexts:
+            self._contexts.callback(delattr, self, "_within")  # It refers back to this.
+            if rewound:
+                self._contexts.enter_context(randomness.fresh_kernel_seeds(place))
+            history = call.run(recorder, keeper, **self._changed_arguments())
+        progress = replace(self._progress(), stopped_early=call.model.stop_training)
+        segment.finish(lambda: (progress, Fields()))
+        return history
+
+    def _changed_arguments(self) -> dict[str, int]:
+        step = self._segment.saved_step
+        return {} if step is None else {"initial_epoch": step}
+
+    def _may_stop_here(self) -> bool:
+        return True
+
+    def _progress(self) -> _Progress:
+        traced = randomness.traced_random_ops - self._random_ops_before
+        if traced["model"]:
+            _noisy_models.add(self._call.model)
+        in_model = self._call.model in _noisy_models
+        return _Progress(
+            noisy_model=in_model,
+            noisy=in_model or bool(traced["data"]),
+            call_id=self._recording.call_id,
+            adapter_epoch=getattr(getattr(self._feeder, "data_adapter", None), "_epoch", None),
+            next_iterator=feeding.next_epochs_iterator(self._feeder),
+        )
+
+    def _on_train_begin(self, logs: Any = None) -> None:
+        """Runs after the user's callbacks have reset themselves, and undoes that."""
+        self._feeder = feeder = feeding.local_of_fit("epoch_iterator")
+        if feeding.shuffles_arrays_in_a_kernel(feeder):  # That op can be wound forward.
+            self._random_ops_before["data"] = randomness.traced_random_ops["data"]
+        if self._segment.saved_step is not None:
+            self._go_to_epoch(self._segment.saved_step)
+        if feeder is not None:
+            self._contexts.enter_context(self._within.watching(feeder))
+
+    def _go_to_epoch(self, step: int) -> None:
+        feeder, model, given = self._feeder, self._call.model, self._call.arguments
+        wound = feeder is not None and feeding.spans_epochs(feeder)
+        if wound:
+            feeding.wind_forward(feeder, step - given["initial_epoch"], model.steps_per_execution)
+        elif feeder is not None and not feeding.is_dataset(given["x"]):
+            feeding.wind_shuffles(feeder, step - given["initial_epoch"])
+        elif feeder is not None and self._segment.saved.next_iterator:
+            feeding.remake_iterator(feeder, self._segment.saved.next_iterator)
+        if feeder is not None:
+            feeding.prepare_validation(feeder, model, given)
+            if hasattr(feeder.data_adapter, "_epoch"):  # It seeds the order of a PyDataset.
+                feeder.data_adapter._epoch = self._segment.saved.adapter_epoch
+        is_exact = feeding.is_exactly_restorable(given["x"], wound_forward=wound)
+        # An input that is read ahead goes on changing its own state in another thread.
+        self._segment.restore(verify=is_exact or not wound, record=not self._within.saved)
+        if not (
+            feeder is not None
+            and is_exact
+            and feeding.is_exactly_restorable(given["validation_data"], wound_forward=False)
+        ):
+            self._session.lose_exactness()
+
+    def _on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._session.count_epoch()
+        model, given = self._call.model, self._call.arguments
+        if model.stop_training or epoch + 1 >= given["epochs"]:
+            return  # The fit is over, and must not be taken up again.
+        # If one epoch did not fit, the next will need a checkpoint of its beginning too.
+        is_needed = self._within.batches_done > 0 and self._segment.can_be_saved
+        is_due = self._may_stop_here() and (is_needed or self._segment.is_due(self._session.epochs))
+        if is_due:
+            self._segment.checkpoint(epoch + 1, self._describe, self._session.epochs)
+        self._within.begin_epoch(epoch + 1, is_saved=is_due)
+
+    def _describe(self) -> tuple[_Progress, Fields]:
+        traces.require_up_to_date(self._call.model)
+        return self._progress(), Fields()
+
+
+class _Keras2Fit(_Fit):
+    """A fit of tf_keras, or of the Keras that comes with TensorFlow 2.15 and earlier."""
+
+    def run(self, recorder: Any) -> Any:
+        if self._session.insists_on_exactness and self._call.model in _noisy_models:
+            self._session.give_up(f"it trains a model again, and {_NOISE_IN_KERAS_2}")
+        return super().run(recorder)
+
+    def _changed_arguments(self) -> dict[str, int]:
+        return {}
+
+    def _on_train_begin(self, logs: Any = None) -> None:
+        handler, given = feeding.local_of_fit("data_handler"), self._call.arguments
+        self._bad_input = keras2_feeding.why_input_is_inexact(handler, given)
+        if self._bad_input and self._session.insists_on_exactness:
+            self._session.give_up(self._bad_input)
+        if (step := self._segment.saved_step) is not None:
+            keras2_feeding.prepare_validation(handler, self._call.model, given)
+            keras2_feeding.go_on_from(handler, step, self._restore)
+
+    def _restore(self) -> None:
+        self._segment.restore()
+        if self._bad_input:
+            self._session.lose_exactness()
+
+    def _may_stop_here(self) -> bool:
+        why = None
+        if self._bad_input and self._call.arguments["steps_per_epoch"] is not None:
+            why = self._bad_input
+        elif self._session.insists_on_exactness and self._progress().noisy:
+            why = _NOISE_IN_KERAS_2
+        if why and self._session.wants_to_recycle(self._session.epochs):
+            self._session.recorder.note(f"it can be recycled only between fits, since {why}.")
+        return why is None

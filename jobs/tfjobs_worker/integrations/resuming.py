@@ -1,0 +1,108 @@
+"""TensorFlow, Keras and the other libraries, as `resume` asks about them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..resume.errors import CannotCheckpoint, ReplayMismatch
+from ..resume.handler import LibraryType
+from ..resume.session import Session
+from .keras import feeding, running_metrics
+from .keras.late_objects import LateObjects
+from .library_state import LIBRARY_TYPES, all_open_drawings, note_lost_drawings, open_drawings
+from .tensorflow import datasets, random_ops, randomness, traces
+from .tensorflow.state import KERAS_TYPES, KERASES
+
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
+
+
+def watch_tensorflow(tf: Any, session: Session) -> None:
+    randomness.count_random_ops(tf)
+    datasets.count_passes(tf)
+    traces.watch(sys.modules[_FUNCTIONS].Function, session)
+    random_ops.watch(tf, sys.modules[_FUNCTIONS].Function, session)
+
+
+def watch_keras(keras: Any, session: Session) -> None:
+    traces.forget_on_compile(keras)
+    if keras.__name__ == "keras" and hasattr(keras.Model, "fit_generator"):  # It is Keras 2.
+        session.insists_on_exactness = True
+    running_metrics.watch(keras, session)
+    if (backend := keras.backend.backend()) != "tensorflow":
+        name = {"jax": "JAX", "torch": "PyTorch"}.get(backend, backend)
+        session.give_up(f"it runs Keras on {name}, and only TensorFlow's state can be saved")
+
+
+def _settings() -> dict[str, str]:
+    """Returns the global settings of trusted packages that can change a result."""
+    found = {"NumPy's print options": repr(np.get_printoptions())}
+    if tf := sys.modules.get("tensorflow"):
+        found["run_functions_eagerly"] = repr(tf.config.functions_run_eagerly())
+    for keras in filter(None, map(sys.modules.get, KERASES)):
+        for name in ("epsilon", "floatx", "image_data_format"):
+            found[f"{keras.__name__}'s {name}"] = repr(getattr(keras.backend, name)())
+        found[f"{keras.__name__}'s dtype policy"] = keras.mixed_precision.global_policy().name
+    return found
+
+
+@dataclass(frozen=True)
+class _GlobalState:
+    generators: randomness.GlobalGenerators
+    drawings: int
+    settings: dict[str, str]
+
+
+class Libraries:
+    def version(self) -> str | None:
+        return getattr(sys.modules.get("tensorflow"), "__version__", None)
+
+    def library_types(self) -> Mapping[str, LibraryType]:
+        return {**LIBRARY_TYPES, **KERAS_TYPES}
+
+    def late_objects(self, objects: Sequence[Any]) -> LateObjects:
+        return LateObjects(objects)
+
+    def global_state(self) -> _GlobalState:
+        return _GlobalState(randomness.GlobalGenerators.capture(), open_drawings(), _settings())
+
+    def restore_global_state(self, saved: _GlobalState) -> None:
+        for name, setting in _settings().items():
+            if saved.settings.get(name, setting) != setting:
+                raise ReplayMismatch(f"it had changed {name} while training")
+        saved.generators.restore()
+        if open_drawings() < saved.drawings:
+            note_lost_drawings()
+
+    def open_drawings(self) -> int:
+        return all_open_drawings()
+
+    def is_within_a_step(self) -> bool:
+        tf = sys.modules.get("tensorflow")
+        return tf is not None and random_ops.is_within_a_step(tf)
+
+    def random_positions(self, objects: Sequence[Any]) -> random_ops.Positions:
+        assert Session.current is not None
+        positions = random_ops.positions(objects)
+        is_exact = positions.are_complete and self._are_pipelines_exact(objects)
+        if Session.current.insists_on_exactness and not is_exact:
+            raise CannotCheckpoint("the state of a graph's random ops cannot be saved")
+        return positions
+
+    def resume_random_ops(
+        self, objects: Sequence[Any], positions: random_ops.Positions, place: str
+    ) -> AbstractContextManager[None]:
+        assert Session.current is not None
+        are_ops_exact = random_ops.resume(objects, positions)
+        if not (are_ops_exact and self._are_pipelines_exact(objects)):
+            Session.current.lose_exactness()
+        return nullcontext() if are_ops_exact else randomness.fresh_kernel_seeds(place)
+
+    def _are_pipelines_exact(self, objects: Sequence[Any]) -> bool:
+        pipelines = filter(feeding.is_dataset, objects) if self.version() else ()
+        return all(feeding.is_exactly_restorable(p, wound_forward=False) for p in pipelines)

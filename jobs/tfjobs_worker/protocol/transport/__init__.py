@@ -1,0 +1,1 @@
+"""Moving an attempt's files from one machine or folder to another."""

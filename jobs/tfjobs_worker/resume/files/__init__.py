@@ -1,0 +1,1 @@
+"""Saving and restoring the files that a segment changes or holds open."""

@@ -1,0 +1,49 @@
+"""Noticing which files the script opens for writing, wherever they are."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import weakref
+from typing import Any
+
+from ... import user_code
+from .. import user_source
+
+
+class Written(dict[str, str]):
+    """Paths, each with the line that opened it."""
+
+
+_watching: weakref.WeakValueDictionary[int, Written] = weakref.WeakValueDictionary()
+# These write what they are told to. Other libraries write caches and logs of their own.
+_WRITE_FOR_THEIR_CALLER = sys.stdlib_module_names - {"importlib", "logging"}
+_WRITE_FOR_THEIR_CALLER |= {"numpy", "pandas", "joblib", "keras", "tf_keras"}
+
+
+def start_watching() -> Written:
+    """Returns a live view of the paths opened from now on."""
+    _install()
+    written = Written()
+    _watching[id(written)] = written
+    return written
+
+
+@functools.cache
+def _install() -> None:
+    sys.addaudithook(_note)
+
+
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        return
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if user_code.current().defines(frame) and not isinstance(arguments[0], int):
+            place = user_source.place(frame.f_code.co_filename, frame.f_lineno)
+            for written in list(_watching.values()):
+                written[os.path.abspath(os.fsdecode(arguments[0]))] = place
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _WRITE_FOR_THEIR_CALLER:
+            return

@@ -1,0 +1,1 @@
+"""Finding, comparing, saving and restoring the objects that a segment can reach."""

@@ -1,0 +1,184 @@
+"""The process in which user code runs, from set-up to its last line."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import user_code
+from ..diagnosis import probe
+from ..diagnosis.witness import Witness
+from ..integrations import setup
+from ..integrations.imports import after_import, import_seconds
+from ..integrations.keras import capture
+from ..integrations.keras.arguments import KerasArguments
+from ..integrations.keras.call import KerasCall
+from ..protocol import AttemptFiles, Request, ScriptEnding, events, read_record
+from ..protocol.secrets import Secrets
+from ..recording import places
+from ..recording.arrivals import Arrivals, UnusedValueError
+from ..recording.recorder import Recorder
+from ..resume.session import Session
+from ..system import secrets
+from ..system.memory import Gauges, loaded_allocator
+from ..system.shutdown import finish_user_code, leave
+from ..variables import watching
+from . import failures, flags, hooks, observers, python_reads, writes
+from .entry import run_entry
+from .inevitable import is_inevitable
+from .values import Values
+
+_MOST_FRAMES = 8
+Examine = Callable[[BaseException], None]
+
+
+def run_trial(
+    files: AttemptFiles,
+    request: Request,
+    gauges: Gauges,
+    witness: Witness,
+    examine: Examine = lambda _: None,
+) -> NoReturn:
+    """`examine` gets the exception that fails the trial, while the script's variables are alive."""
+    code = 1
+    try:
+        code = _run(files, request, gauges, witness, examine)
+    except BaseException as error:  # This is the worker's own fault, or a full disk.
+        failures.print_traceback(error)
+    finally:
+        leave(code)
+
+
+def _run(
+    files: AttemptFiles, request: Request, gauges: Gauges, witness: Witness, examine: Examine
+) -> int:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    recorder = Recorder(files, request, gauges, is_main=True)
+    recorder.fact(allocator=loaded_allocator())
+    session, values, arrivals = set_up(files, request, recorder)
+    probe.install(files, request, recorder)
+    watching.watch(files)
+    environment = dict(os.environ)
+    try:
+        returned = run_entry(request, values)
+        if recorder.in_main_process:
+            _require_effects(values, arrivals)
+    except BaseException as error:
+        if not recorder.in_main_process:  # The script has called os.fork() itself.
+            return failures.exit_code(error)
+        failure = _failure(error, values, arrivals)
+        if failure is not None:
+            return _report(session, witness, failure, examine)
+    else:
+        if not recorder.in_main_process:
+            return 0
+        if isinstance(returned, Mapping):
+            recorder.log(returned)
+        elif isinstance(returned, int | float):
+            recorder.note("the function returned a bare number: return a dict, to name it")
+        del returned
+    for name in values.replaced():
+        recorder.note(
+            f"the script changes {name} after reading its flags, "
+            "so it may not use the value that the results show."
+        )
+    if request.forked:
+        setup.note_settings_made_too_late(environment, recorder)
+    recorder.fact(startup_s=sum(import_seconds))
+    finish_user_code()
+    session.require_replay_complete()
+    recorder.end(events.End(ScriptEnding.FINISHED))
+    return 0
+
+
+def _require_effects(values: Values, arrivals: Arrivals) -> None:
+    values.require_all_claimed()
+    arrivals.require_proof(values.taken)
+
+
+def _failure(error: BaseException, values: Values, arrivals: Arrivals) -> BaseException | None:
+    if not isinstance(error, SystemExit) or error.code not in (0, None):
+        return error
+    try:
+        _require_effects(values, arrivals)
+    except UnusedValueError as unused:
+        return unused
+    return None
+
+
+def _report(session: Session, witness: Witness, error: BaseException, examine: Examine) -> int:
+    failures.print_traceback(error)
+    ending = failures.classify(error, on_gpu=bool(session.request.gpus))
+    if ending in (ScriptEnding.OUT_OF_MEMORY, ScriptEnding.GPU_OUT_OF_MEMORY):
+        witness.tell_of(error)
+    line, paths = failures.last_line(error), failures.missing_paths(error)
+    frames = failures.own_frames(error)
+    shown = [failures.describe(frame) for frame in frames[-_MOST_FRAMES:]]
+    inevitable = is_inevitable(error, frames, session.request.values)
+    session.recorder.end(events.End(ending, line, paths, shown, inevitable))
+    examine(error)
+    finish_user_code(wait_for_threads=False)
+    return failures.exit_code(error) or 1
+
+
+def set_up(
+    files: AttemptFiles, request: Request, recorder: Recorder
+) -> tuple[Session, Values, Arrivals]:
+    """Gives the trial's main process its working folder, its seed and the hooks for its values."""
+    os.chdir(request.work_dir)
+    setup.seed_generators(request.seed)
+    setup.seed_forked_children(request.seed)
+    return _install(files, request, recorder)
+
+
+def _install(
+    files: AttemptFiles, request: Request, recorder: Recorder
+) -> tuple[Session, Values, Arrivals]:
+    user_code.install(request)
+    values, arrivals = Values(request), Arrivals(request, recorder)
+    session = Session.current = setup.start_session(request, recorder)
+    setup.prepare_tensorflow(request, recorder)
+    if not request.forked or not recorder.in_main_process:
+        setup.take_turns_downloading()  # A fork parent has done so already.
+    flags.install(values)
+    keras_arguments = KerasArguments(arrivals, values.taken)
+    hooks.install(arrivals, keras_arguments)
+
+    def before_fit(call: KerasCall) -> None:
+        values.require_claimed_once_parsed()
+        keras_arguments.before_fit(call)
+
+    capture.install(session, before_fit)
+    writes.install(request, session)
+    for module in ("multiprocessing.spawn", "joblib.externals.loky.backend.spawn"):
+        after_import(module, lambda spawn: _follow_spawned_children(spawn, files))
+    return session, values, arrivals
+
+
+def _follow_spawned_children(spawn: Any, files: AttemptFiles) -> None:
+    """A spawned child must record its fits, and see the same flags if it runs the script again."""
+    get_preparation_data = spawn.get_preparation_data
+
+    class JoinOnArrival:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return join_trial, (str(files.folder), places.lines(), secrets.current().values)
+
+    spawn.get_preparation_data = lambda *args, **kwargs: {
+        **get_preparation_data(*args, **kwargs),
+        "tfjobs": JoinOnArrival(),
+    }
+
+
+def join_trial(folder: str, started_from: list[tuple[str, int]], passed: dict[str, str]) -> None:
+    if Session.current is None:
+        secrets.install(Secrets(passed))
+        watching.join_the_trial()
+        places.inherited[:] = started_from
+        files = AttemptFiles(Path(folder))
+        request = read_record(files.request, Request)
+        _install(files, request, Recorder(files, request, Gauges(), is_main=False))
+        python_reads.install(request)
+        observers.install()
