@@ -35,6 +35,7 @@ _Existing = Annotated[str, AfterValidator(_existing)]
 
 class DataAt(Strict):
     path: _Existing
+    """The file or folder on this machine."""
     at: Annotated[
         str, matching(r"[^\0\\]+", "is not a path; write / between folders"), AfterValidator(_free)
     ]

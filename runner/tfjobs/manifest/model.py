@@ -145,6 +145,7 @@ class Resources(Strict):
 
 class Software(Strict):
     tensorflow: Annotated[str, BeforeValidator(_tensorflow_version)] | None = None
+    """A version from 2.12 on, such as "2.19" or "2.19.0". The default is the newest pinned."""
     requirements: Annotated[
         list[str],
         BeforeValidator(_requirements),
@@ -152,6 +153,7 @@ class Software(Strict):
     ] = []
     """pip requirements, or the path of a file that lists them."""
     apt: list[Package] = []
+    """Debian packages to install."""
     base_image: Image | None = None
     """A Debian or Ubuntu image with Python, to install TensorFlow into."""
     image: Image | None = None
@@ -160,7 +162,9 @@ class Software(Strict):
 
 class Recycle(Strict):
     every_epochs: Annotated[int, Field(ge=1), WHOLE] | None = None
+    """Also recycles after this many epochs, or iterations of a loop that has no epochs."""
     above: Memory | None = None
+    """Also recycles when memory has grown past this."""
 
 
 class Checkpoints(Strict):
@@ -172,10 +176,15 @@ class Checkpoints(Strict):
 
 class Check(Strict):
     metric: str
+    """The metric to check, as the mean over the repeats."""
     min: Finite | None = None
+    """The lowest value that passes."""
     max: Finite | None = None
+    """The highest value that passes."""
     max_regression: Annotated[Finite, Field(ge=0)] | None = None
+    """How much worse it may be, as an absolute amount, than when it last passed."""
     goal: Literal["min", "max"] | None = None
+    """Whether lower or higher is better, where the metric's name does not tell."""
     on: Literal["each", "best"] = "each"
     """Whether every setting has to pass, or only the winning one."""
 
@@ -194,6 +203,7 @@ class Check(Strict):
 
 class JobKeys(Strict):
     name: JobName | None = None
+    """Up to 80 letters, digits, `.`, `_` and `-`. By default it is the script's stem."""
     run: Annotated[str, _in_project(check_run)] | None = None
     """script.py, script.py:function, notebook.ipynb, package.module or package.module:function."""
     params: dict[ValueName, Any] = {}
@@ -209,6 +219,7 @@ class JobKeys(Strict):
     search: Search | None = None
     """Values chosen as results come in, for each combination of the grid and the cases."""
     repeats: Annotated[int, Field(ge=1), WHOLE] = 1
+    """How many trials each setting gets, each with its own seed."""
     seed: Annotated[int, Field(ge=0, lt=2**32 - 100_000), WHOLE] = 0
     """Repeat i is seeded with seed + i."""
     data_entries: list[DataEntry] = Field(default=[], alias="data")
@@ -224,23 +235,32 @@ class JobKeys(Strict):
     network: Annotated[Network, BeforeValidator(_network)] = True
     """With false a container has no network. With "host" it reaches the host's loopback."""
     resources: Resources = Resources()
+    """The cores, memory and GPUs of each trial."""
     timeout: Duration | None = None
+    """The time limit of each trial."""
     retries: Annotated[int, Field(ge=0), WHOLE] = 0
+    """Further attempts after a failure."""
     max_age: Duration | None = None
     """Results older than this are made again."""
     isolation: Literal["container", "fork"] = "container"
+    """Whether each trial gets a container, or is forked from a parent that imported TensorFlow."""
     recycle: Annotated[
         Recycle | None,
         BeforeValidator(_recycle_word, json_schema_input_type=Literal["auto", "off"] | Recycle),
     ] = Field(default_factory=Recycle)
+    """When a trial moves to a fresh process to free leaked memory."""
     checkpoints: Checkpoints = Field(default_factory=Checkpoints)
+    """How often checkpoints are taken, and how much disk they may use."""
     remedies: Annotated[list[Remedy], AfterValidator(_distinct_remedies)] = []
+    """Remedies for leaks to switch on."""
     score: ScoreChoice = "auto"
     """How a trial that trains several models is scored. Changing it reruns nothing."""
     metrics: MetricSources = MetricSources()
     """Scores that the script writes to a file or prints."""
     checks: list[Check] = []
+    """Conditions on the scores. If one fails, the launch exits with status 1."""
     software: Software = Software()
+    """The packages that the trials need."""
 
     @property
     def data(self) -> list[str]:
@@ -319,16 +339,21 @@ class ManifestKeys(Strict):
     model_config = ConfigDict(title="tfjobs manifest")
 
     schema_url: str | None = Field(None, alias="$schema")
+    """The JSON Schema for an editor to use, as `tfjobs schema` prints it."""
     version: Literal[1] = 1
+    """The version of the manifest's format."""
     name: FolderName | None = None
     """Results go to tfjobs-results/<name>. By default it is the file's stem."""
     software: Software = Software()
+    """The packages that every job needs."""
     slurm: Slurm = Slurm()
     """Settings for --executor slurm."""
     kubernetes: Kubernetes = Kubernetes()
     """Settings for --executor kubernetes."""
     defaults: JobKeys = JobKeys()
+    """Any of a job's keys, for every job."""
     jobs: Annotated[list[JobKeys], Field(min_length=1)]
+    """The scripts to run, each with the values to try."""
 
 
 def json_schema() -> dict[str, Any]:

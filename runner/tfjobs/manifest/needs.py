@@ -30,11 +30,13 @@ class Ranking(NamedTuple):
 
 class Need(Strict):
     job: str
+    """The name of the job to wait for."""
     take: Literal["matching", "best", "all"] = "matching"
     """Which of its trials: the one that agrees in the values both jobs have, the best, or all."""
     metric: Annotated[str, AfterValidator(lambda name: name.removeprefix("metric_"))] | None = None
     """What the best is judged by."""
     goal: Goal | None = None
+    """Whether lower or higher is better, where the metric's name does not tell."""
     per: list[str] | None = None
     """The best is that of the trials which agree with this one in these values."""
     values: Annotated[bool | list[str], WrapValidator(_flag_or_names)] = False

@@ -27,9 +27,13 @@ class Range(Strict):
     """A range of numbers. They are integers if `min`, `max` and `step` have no decimal point."""
 
     min: Number
+    """The lowest value."""
     max: Number
+    """The highest value."""
     log: bool = False
+    """Draws on a logarithmic scale."""
     step: Number | None = None
+    """The distance between two values."""
 
     @property
     def is_whole(self) -> bool:
@@ -56,11 +60,17 @@ Entry = Annotated[
 
 class Search(Strict):
     space: Annotated[dict[ValueName, Entry], Field(min_length=1)]
+    """For each name, a list of choices or a range."""
     samples: Annotated[int, Field(ge=1), WHOLE]
+    """How many settings to try. Each runs `repeats` times, and its score is their mean."""
     metric: Annotated[str, AfterValidator(lambda name: name.removeprefix("metric_"))]
+    """The score to optimise: the name of a `metric_` column."""
     goal: Goal | None = None
+    """Whether lower or higher is better, where the metric's name does not tell."""
     sampler: Literal["tpe", "random"] = "tpe"
+    """TPE draws at random until 8 settings have ended, and then learns from the results."""
     prune: bool = False
+    """Stops hopeless trials early."""
 
     @property
     def direction(self) -> Goal:

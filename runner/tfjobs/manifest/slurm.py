@@ -57,7 +57,9 @@ _Text = Annotated[str, matching(r"[^\0]+", "is empty or holds a NUL")]
 
 class Slurm(Strict):
     partition: _Name | None = None
+    """As for sbatch. By default it is the site's."""
     account: _Name | None = None
+    """As for sbatch. By default it is the site's."""
     options: Annotated[list[_Text], AfterValidator(_as_arguments)] = []
     """Further flags for sbatch."""
     python: Annotated[_Text, AfterValidator(_interpreter)] | None = None
