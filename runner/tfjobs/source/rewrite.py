@@ -18,8 +18,8 @@ class Edit(NamedTuple):
     start: Position
     end: Position
     text: str
-    wraps: bool = False
-    """If true, `text` opens a call whose last argument is the code between the two positions."""
+    hook: str = ""
+    """If set, `text` opens a call to this hook, whose last argument is the code in between."""
 
 
 def like(value: Any, default: Any) -> Any:
@@ -66,19 +66,24 @@ def hook_call(hook: str, *arguments: str, quote: str = "'") -> str:
     return f"__import__({quote}tfjobs_worker{quote})._hook({quote}{hook}{quote})({texts}"
 
 
+def failing_call(name: str, place: str) -> str:
+    """Returns an expression that fails the trial, since `place` would overwrite the value."""
+    return f"{hook_call('overridden', name)}{place!a})"
+
+
 def wrap(node: ast.expr, hook: str, *arguments: str, quote: str = "'") -> Edit:
     """Returns an edit that passes an expression through one of the worker's hooks."""
-    return Edit(*span(node), hook_call(hook, *arguments, quote=quote), wraps=True)
+    return Edit(*span(node), hook_call(hook, *arguments, quote=quote), hook)
 
 
 def edited(text: str, edits: Collection[Edit]) -> bytes:
     """Returns the file with the edits made, in the encoding that it declares."""
-    replaced = [edit for edit in edits if not edit.wraps]
+    replaced = [edit for edit in edits if not edit.hook]
     pieces = [(edit.start, 2, edit.end, edit.text) for edit in replaced]
     wraps = [
         edit
         for edit in edits
-        if edit.wraps and not any(r.start <= edit.start and edit.end <= r.end for r in replaced)
+        if edit.hook and not any(r.start <= edit.start and edit.end <= r.end for r in replaced)
     ]
     for edit in sorted(wraps, key=lambda edit: (edit.end, edit.text), reverse=True):
         pieces += [(edit.start, 1, edit.start, edit.text), (edit.end, 0, edit.end, ")")]

@@ -13,7 +13,7 @@ from ..manifest import Job
 from . import overwrites
 from .config_formats import SUFFIXES, BadConfig, TooLarge
 from .constants import bindings
-from .flags import Flag, click_commands, find_flags
+from .flags import click_commands, find_flags
 from .layout import Layout
 from .program import Program, argument_names, module_path
 from .search_path import widened
@@ -22,7 +22,7 @@ from .variables import certain_reads
 from .ways import Settings, arguments, synonyms, top_level
 from .ways.base import Context, Setting, Unroutable, WatchedSetting, listed
 from .ways.keras_calls import KerasSetting
-from .ways.top_level import Constant
+from .ways.top_level import ConstantSetting, FlagSetting, TopLevelSetting
 
 SEED = "seed"
 _READ_AT_IMPORT = ("TF_USE_LEGACY_KERAS", "KERAS_BACKEND", "TF_ENABLE_ONEDNN_OPTS")
@@ -43,10 +43,8 @@ class Destination:
 class Routes:
     """What becomes of a job's values. Each dict has the values' names as its keys."""
 
-    constants: dict[str, Constant] = field(default_factory=dict)
     settings: dict[str, list[Setting]] = field(default_factory=dict)
-    flags: dict[str, str] = field(default_factory=dict)
-    """The flags that take a value under another name than their own."""
+    """A value has two if it goes both to Keras and to the script's own variable for it."""
     args: list[str] = field(default_factory=list)
     checks: list[Agreement] = field(default_factory=list)
     destinations: dict[str, Destination] = field(default_factory=dict)
@@ -58,10 +56,18 @@ class Routes:
     entry_problem: str | None = None
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def constants(self) -> dict[str, ConstantSetting]:
+        return {name: s for name, s in self.each_setting() if isinstance(s, ConstantSetting)}
+
+    def each_setting(self) -> list[tuple[str, Setting]]:
+        return [(name, setting) for name, found in self.settings.items() for setting in found]
+
     def left_to_flags(self, names: Iterable[str]) -> list[str]:
         """Returns the names that the worker must hand to a flag or to the function's arguments."""
-        in_args = {name for argument in self.args for name in arguments.names_in(argument)}
-        return [name for name in names if name not in {*self.constants, *self.settings, *in_args}]
+        taken = {name for argument in self.args for name in arguments.names_in(argument)}
+        taken |= {name for name, s in self.each_setting() if not isinstance(s, FlagSetting)}
+        return [name for name in names if name not in taken]
 
 
 def route_job(
@@ -141,8 +147,8 @@ class Router:
         if SEED not in map(plain_name, names) and self._is_readable and not self._job.function:
             with suppress(Unroutable):
                 found = self._top_level(SEED)
-                if isinstance(found, Constant) and not found.overrides:
-                    routes.constants[SEED] = found
+                if isinstance(found, ConstantSetting) and not found.overrides:
+                    routes.settings[SEED] = [found]
         self._refuse_two_names_for_one_setting()
         if self._is_readable and not self._job.function and not self._job.args:
             self._check_the_command_line()
@@ -166,17 +172,18 @@ class Router:
             advice = f"name one, with {listed(commands, 'or')} as the job's `args`"
             routes.entry_problem = f"{target} is a group of commands; {advice}"
         elif not self._context.usage.calls("add_subparsers"):
-            given = {SEED, *map(plain_name, self._job.value_names), *routes.flags.values()}
+            flags = [s.name for _, s in routes.each_setting() if isinstance(s, FlagSetting)]
+            given = set(map(plain_name, [SEED, *self._job.value_names, *flags]))
             routes.warnings += [
                 f"the flag {flag.name} at {flag.place} is required, and the job gives it no value"
                 for flag in self.flags.defined
                 if flag.required and given.isdisjoint(flag.spellings)
             ]
 
-    def _top_level(self, name: str) -> Constant | Flag | None:
+    def _top_level(self, name: str) -> Setting | None:
         return top_level.named(self.program, self.flags, self._context.keras, name)
 
-    def find(self, name: str) -> Constant | Flag | Setting | None:
+    def find(self, name: str) -> Setting | None:
         """Returns what a script's value would change, or None if the text does not show it."""
         found = self._top_level(name)
         if found or (self.flags.may_have_more and "." not in name):
@@ -200,68 +207,61 @@ class Router:
                 return
             if found is None:
                 raise Unroutable(self._why_not(name))
-        match found:
-            case None:
-                self._leave_to_worker(name)
-            case Setting():
-                self._use_setting(name, found)
-            case Constant(binding):
-                self._routes.constants[name] = found
-                self._arrives(name, binding.name, found.places)
-                self._warn_if_unread(name, binding.name, as_attribute=False)
-            case Flag():
-                self._arrives(name, f"the flag {found.name}", [found.place], read_as=found.name)
-                # Parsed flags are attributes, so `lr = 0.1` beside --lr is no reading of it.
-                are_arguments = self.program.imports & {"click", "typer"}
-                self._warn_if_unread(name, found.name, as_attribute=not are_arguments)
+        if found:
+            self._use_setting(name, found)
+        else:
+            self._leave_to_worker(name)
 
-    def _warn_if_unread(self, name: str, read_as: str, *, as_attribute: bool) -> None:
-        if not self._context.usage.program.may_read(read_as, as_attribute=as_attribute):
-            warning = f"{self._job.target} never reads {read_as}, so {name} changes nothing"
-            self._routes.warnings.append(warning)
+    def _use_setting(self, name: str, setting: Setting) -> None:
+        routes, program = self._routes, self._context.usage.program
+        self._add(name, setting)
+        routes.warnings += [f"{name}: {setting.note}"] if setting.note else []
+        if isinstance(setting, TopLevelSetting) and not program.may_read(
+            setting.name, as_attribute=setting.is_an_attribute
+        ):
+            warning = f"{self._job.target} never reads {setting.name}, so {name} changes nothing"
+            routes.warnings.append(warning)
+        if not isinstance(setting, KerasSetting):
+            self._compare_with_keras(name, setting.name if isinstance(setting, FlagSetting) else "")
+            return
+        if setting.callee not in ("fit", "optimizer") and (quantity := quantity_of(setting.key)):
+            routes.checks.append(Agreement(name, quantity, is_required=False))
+        if "." not in name and quantity_of(name):
+            self._give_to_synonym(name, synonyms.passed_to_keras(setting))
 
-    def _arrives(self, name: str, target: str, places: list[str], read_as: str = "") -> None:
-        """Records where a value goes, and has the trial compare it with what Keras is given."""
-        self._routes.destinations[name] = Destination(target, places)
+    def _add(self, name: str, setting: Setting) -> None:
+        settings = self._routes.settings.setdefault(name, [])
+        settings.append(setting)
+        self._routes.destinations[name] = Destination(
+            " and ".join(each.target for each in reversed(settings)),
+            [place for each in reversed(settings) for place in each.places],
+        )
+
+    def _compare_with_keras(self, name: str, read_as: str = "") -> None:
+        """Has the trial compare a value such as `epochs` with what Keras is given."""
         if quantity := quantity_of(name):
             key = read_as or name.rpartition(".")[2]
             is_required = self._context.keras.must_reach_keras_unchanged(key)
             self._routes.checks.append(Agreement(name, quantity, is_required))
 
-    def _use_setting(self, name: str, setting: Setting) -> None:
-        self._routes.settings[name] = [setting]
-        self._routes.warnings += [f"{name}: {setting.note}"] if setting.note else []
-        if not isinstance(setting, KerasSetting):
-            self._arrives(name, setting.name, setting.places)
-            return
-        self._routes.destinations[name] = Destination(setting.name, setting.places)
-        if setting.callee not in ("fit", "optimizer") and (quantity := quantity_of(setting.key)):
-            self._routes.checks.append(Agreement(name, quantity, is_required=False))
-        if "." not in name and quantity_of(name):
-            self._give_to_synonym(name, synonyms.passed_to_keras(setting))
-
     def _give_to_synonym(self, name: str, synonym: str | None) -> bool:
         """Sends a value to the script's own variable for it. Returns whether there is one."""
-        routes, found = self._routes, None
+        found = None
         if synonym and synonym not in (plain_name(n).split(".")[-1] for n in self._job.value_names):
             with suppress(Unroutable):
                 found = self.find(synonym)
-        match found:
-            case Constant(binding, overrides=[]) if binding.is_literal:
-                routes.constants[name] = found
-                own = Destination(binding.name, found.places)
-            case Flag() if not self._job.function:
-                routes.flags[name] = plain_name(found.name)
-                own = Destination(f"the flag {found.name}", [found.place])
-            case WatchedSetting(reads=[_, *_]):
-                routes.settings.setdefault(name, []).append(found)
-                own = Destination(found.name, found.places)
-            case _:
-                return False
-        if keras := routes.destinations.get(name):
-            own = Destination(f"{own.target} and {keras.target}", own.places + keras.places)
-        routes.destinations[name] = own
-        return True
+        if (
+            (
+                isinstance(found, ConstantSetting)
+                and found.binding.is_literal
+                and not found.overrides
+            )
+            or (isinstance(found, FlagSetting) and not self._job.function)
+            or (isinstance(found, WatchedSetting) and found.reads)
+        ):
+            self._add(name, found)
+            return True
+        return False
 
     def _leave_to_worker(self, name: str) -> None:
         self._routes.destinations[name] = Destination("a flag or argument, if the trial has it", [])
@@ -285,10 +285,12 @@ class Router:
         if overwrite := next(overwrites.of_argument(module, function, name), None):
             raise Unroutable(top_level.undone_by(overwrite))
         if function.args.kwarg or plain_name(name) in map(plain_name, known):
-            self._arrives(name, f"an argument of {function.name}", [module.place(function)])
+            target = f"an argument of {function.name}"
+            self._routes.destinations[name] = Destination(target, [module.place(function)])
+            self._compare_with_keras(name)
         elif function.decorator_list:
             self._leave_to_worker(name)
-        elif isinstance(self._top_level(name), Constant):
+        elif isinstance(self._top_level(name), ConstantSetting):
             self._route_to_script(name)
         elif setting := self.settings.named(name):
             self._use_setting(name, setting)
@@ -320,7 +322,9 @@ class Router:
 
     def _refuse_two_names_for_one_setting(self) -> None:
         first: dict[str, str] = {}
-        for name, setting in ((n, s) for n, its in self._routes.settings.items() for s in its):
+        for name, setting in self._routes.each_setting():
+            if isinstance(setting, TopLevelSetting):
+                continue
             if (other := first.setdefault(setting.name, name)) != name:
                 self._routes.problems[name] = f"means {setting.name}, as {other!r} does; keep one"
 

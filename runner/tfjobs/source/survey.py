@@ -12,14 +12,14 @@ from tfjobs_worker.protocol import plain_name
 
 from ..manifest import Job
 from .constants import bindings
-from .flags import UNKNOWN, Flag, literal
+from .flags import UNKNOWN, literal
 from .layout import Layout
 from .program import Program
 from .routing import SEED, Router
 from .ways.base import Setting, Unroutable, WatchedSetting
 from .ways.keras_calls import KerasSetting
 from .ways.literals import LiteralSetting
-from .ways.top_level import Constant
+from .ways.top_level import ConstantSetting, FlagSetting, TopLevelSetting
 
 _SHORT_NAMES = {"Dropout.rate": "dropout", "fit.epochs": "epochs", "fit.batch_size": "batch_size"}
 _SHORT_NAMES |= {"optimizer.learning_rate": "learning_rate"}
@@ -56,7 +56,7 @@ def _as_json(value: Any) -> Any:
     return UNKNOWN
 
 
-def _found(router: Router, name: str) -> Constant | Flag | Setting | None:
+def _found(router: Router, name: str) -> Setting | None:
     with suppress(Unroutable):
         return router.find(name)
     return None
@@ -73,7 +73,7 @@ def _top_level(router: Router) -> Iterator[Offer]:
     values = {binding.name: literal(binding.value) for binding in reversed(constants)}
     for flag in router.flags.defined:
         default = values.get(getattr(flag.default, "id", ""), literal(flag.default))
-        if isinstance(_found(router, flag.name), Flag):
+        if isinstance(_found(router, flag.name), FlagSetting):
             default = _as_json(default)
             yield Offer(flag.name, flag.place, default, default is not UNKNOWN, flag.required)
     # A name that changes as in `step += 1` is a counter, and a flag's default is set by the flag.
@@ -82,13 +82,10 @@ def _top_level(router: Router) -> Iterator[Offer]:
     for binding in constants:
         name, value = binding.name, _as_json(literal(binding.value))
         found = _found(router, plain_name(name))
-        is_it = isinstance(found, Constant) and found.binding == binding and not found.overrides
+        if not isinstance(found, ConstantSetting) or found.binding != binding or found.overrides:
+            continue
         is_a_holder = value == [] or isinstance(value, dict)  # A dict's keys are offered instead.
-        if (
-            is_it
-            and program.may_read(name)
-            and not (name[0] == "_" or name in skipped or is_a_holder)
-        ):
+        if program.may_read(name) and not (name[0] == "_" or name in skipped or is_a_holder):
             yield Offer(plain_name(name), binding.place, value, value is not UNKNOWN)
 
 
@@ -108,7 +105,7 @@ def _settings(router: Router) -> Iterator[Offer]:
         )
         for name in names:
             found = _found(router, name)
-            if isinstance(found, Setting) and found.name == setting.name:
+            if found and found.name == setting.name and not isinstance(found, TopLevelSetting):
                 is_for_params = default is not UNKNOWN and _is_sure(router, setting)
                 yield Offer(name, setting.places[0], default, is_for_params)
                 break

@@ -15,9 +15,11 @@ from ..manifest.inline import Kind, Takes
 from .flags import Flag, find_flags, literal
 from .layout import Layout
 from .program import Program
-from .routing import Routes, route_job
+from .routing import route_job
 from .search_path import widened
 from .usage import last_name
+from .ways.base import Setting
+from .ways.top_level import FlagSetting
 
 _TEXT_TYPES = {"str", "STRING", "Path", "Choice", "File", "FileType"}
 _OTHER_TYPES = {"int", "float", "bool", "INT", "FLOAT", "BOOL", "IntRange", "FloatRange"}
@@ -36,12 +38,13 @@ def kinds_of(sources: Mapping[str, bytes], job: Job, layout: Layout) -> dict[str
         arguments = _arguments(program, job.function)
     found = {}
     for name, destination in routes.destinations.items():
-        named = [f for f in flags if routes.flags.get(name, plain_name(name)) in f.spellings]
-        flag = next((f for f in named if f.place in destination.places), None)
-        if name in routes.constants or name in routes.settings:
-            found[name] = _of_a_literal(name, routes)
-        elif flag := flag or (named[0] if named and not destination.places else None):
-            found[name] = _of_a_flag(flag)
+        settings = routes.settings.get(name, [])
+        named = [flag for flag in flags if plain_name(name) in flag.spellings]
+        if settings:
+            others = [setting for setting in settings if not isinstance(setting, FlagSetting)]
+            found[name] = _of_a_setting((others or settings)[-1])
+        elif named and not destination.places:
+            found[name] = _of_a_flag(named[0])
         elif job.function and not destination.target.startswith("sys.argv"):
             found[name] = arguments.get(plain_name(name), Kind())
         else:
@@ -57,10 +60,9 @@ def _like(default: Any) -> Kind:
     return Kind(Takes.TEXT, (default,)) if is_text else Kind()
 
 
-def _of_a_literal(name: str, routes: Routes) -> Kind:
-    if constant := routes.constants.get(name):
-        return _like(literal(constant.binding.value))
-    setting = routes.settings[name][-1]
+def _of_a_setting(setting: Setting) -> Kind:
+    if isinstance(setting, FlagSetting):
+        return _of_a_flag(setting.flag)
     if setting.places and setting.places[0].rpartition(":")[0].endswith((".ini", ".cfg")):
         return Kind(Takes.UNSEEN_TEXT)  # All is text there, until the script converts it.
     return _like(setting.default)
@@ -76,7 +78,7 @@ def _of_a_flag(flag: Flag) -> Kind:
     )
     kind = options.get("type")
     choices = kind.args[0] if isinstance(kind, ast.Call) and kind.args else options.get("choices")
-    known = [default, *(its if isinstance(its := literal(choices), list | tuple) else ())]
+    known = [default, *(offered if isinstance(offered := literal(choices), list | tuple) else ())]
     words = tuple(word for word in known if isinstance(word, str))
     is_a_list = literal(action) in ("append", "extend") or "multiple" in options
     is_a_list |= literal(options.get("nargs", ast.Constant("?"))) != "?"
@@ -89,7 +91,7 @@ def _of_a_flag(flag: Flag) -> Kind:
         others = Kind() if name in _OTHER_TYPES else Kind(Takes.UNSEEN_TEXT)
         return text if name in _TEXT_TYPES else others
     is_a_switch = (action and not is_a_list) or options.keys() & {"is_flag", "count"}
-    if is_a_switch or any(type(its) in (bool, int, float) for its in known):
+    if is_a_switch or any(type(value) in (bool, int, float) for value in known):
         return Kind()
     if flag.default is None or default is None or _like(default).takes is Takes.TEXT or words:
         return text

@@ -1,7 +1,7 @@
-"""The ways in which a value can arrive, after the flags and constants of `top_level`.
+"""The ways in which a value can arrive. Each finds `Setting`s in a project.
 
-Each way is a function that yields the `Setting`s of a project. A name is looked for in one group of
-ways after another, so a new way must come late if it is not to change what manifests mean.
+A name is looked for among the flags and constants of `top_level`, and then in one group of ways
+after another. So a new way must come late if it is not to change what manifests mean.
 """
 
 import functools

@@ -89,6 +89,11 @@ class Setting:
     def key(self) -> str:
         return self.name.rpartition(".")[2]
 
+    @property
+    def target(self) -> str:
+        """What `plan` calls it. Results store this text, so changing it reruns trials."""
+        return self.name
+
     def answers_to(self, name: str) -> bool:
         """Returns whether `name` is the full name or its last parts."""
         return f".{plain_name(self.name)}".endswith(f".{plain_name(name)}")

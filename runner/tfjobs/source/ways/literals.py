@@ -36,7 +36,7 @@ class LiteralSetting(WatchedSetting):
         for module, node in self.sites:
             changes.edits[module].add(rewrite.replace(node, text))
         for site in self.overrides:
-            call = f"{rewrite.hook_call('overridden', name)}{site.place!a})"
+            call = rewrite.failing_call(name, site.place)
             changes.edits[site.module].add(rewrite.replace(site.node, call))
         self.watch(name, changes)
 

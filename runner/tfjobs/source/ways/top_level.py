@@ -1,7 +1,4 @@
-"""Flags and top-level constants, which come before every other way.
-
-The worker hands a value to a flag. A constant is changed in the trial's copy of its file.
-"""
+"""Flags and top-level constants, the two ways that come before all others."""
 
 import ast
 from dataclasses import dataclass
@@ -15,26 +12,49 @@ from ..flags import Flag, Flags, literal
 from ..keras_text import KerasText
 from ..program import Program
 from ..usage import last_name
-from .base import Unroutable
+from .base import Changes, Setting, Unroutable
 
 
-@dataclass(frozen=True)
-class Constant:
+@dataclass(kw_only=True)
+class TopLevelSetting(Setting):
+    is_an_attribute: bool = False
+    """Whether the script reads it as `args.lr` does, so that a bare `lr` is something else."""
+
+
+@dataclass(kw_only=True)
+class FlagSetting(TopLevelSetting):
+    """A flag. The worker sets it when the script parses its command line."""
+
+    flag: Flag
+
+    @property
+    def target(self) -> str:
+        return f"the flag {self.name}"
+
+    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+        if plain_name(name) not in self.flag.spellings:
+            changes.delivery.for_flags[plain_name(self.name)] = name
+
+
+@dataclass(kw_only=True)
+class ConstantSetting(TopLevelSetting):
+    """A constant. It is changed in the trial's copy of its file."""
+
     binding: Binding
     overrides: list[Binding]
     """The literals that may or may not be assigned over it."""
     repeats: list[Binding]
     """The later assignments that get the value too."""
 
-    @property
-    def places(self) -> list[str]:
-        return [binding.place for binding in (self.binding, *self.repeats)]
-
-    def shaped(self, value: Any) -> Any:
-        """Returns what to assign. One value for a list that the script sweeps is its only item."""
-        default = literal(self.binding.value)
-        is_one_item = isinstance(default, list | tuple) and isinstance(value, int | float | str)
-        return rewrite.like([value] if is_one_item and self._is_swept else value, default)
+    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+        # One value for a list that the script sweeps becomes the list's only item.
+        if isinstance(self.default, list | tuple) and isinstance(value, int | float | str):
+            value = [value] if self._is_swept else value
+        text = rewrite.as_python(rewrite.like(value, self.default))
+        for binding in (self.binding, *self.repeats):
+            _assign(binding, text, changes)
+        for override in self.overrides:
+            _assign(override, rewrite.failing_call(name, override.place), changes)
 
     @property
     def _is_swept(self) -> bool:
@@ -52,7 +72,15 @@ class Constant:
         return is_kept and not takes_both and name in map(ast.unparse, swept)
 
 
-def named(program: Program, flags: Flags, keras: KerasText, name: str) -> Constant | Flag | None:
+def _assign(binding: Binding, text: str, changes: Changes) -> None:
+    if binding.value is None:  # The statement is like `A = B = 1` or `W, H = SIZE`.
+        edit = rewrite.append(binding.statement, f"{binding.name} = {text}")
+    else:
+        edit = rewrite.replace(binding.value, text)
+    changes.edits[binding.module].add(edit)
+
+
+def named(program: Program, flags: Flags, keras: KerasText, name: str) -> Setting | None:
     """Returns the constant or flag that takes a value. Raises Unroutable if it has no effect."""
     main, matching = program.modules[0], flags.named(name)
     if any(flag.module is main for flag in matching):
@@ -68,7 +96,14 @@ def named(program: Program, flags: Flags, keras: KerasText, name: str) -> Consta
         undoing = overwrites.of_flag(program, matching, matching[0].name if matching else name)
     if overwrite := next(undoing, None):
         raise Unroutable(undone_by(overwrite))
-    return _with_later_assignments(constant, keras) if constant else next(iter(matching), None)
+    if constant:
+        return _with_later_assignments(constant, keras)
+    if not matching:
+        return None
+    flag, is_an_attribute = matching[0], program.imports.isdisjoint({"click", "typer"})
+    return FlagSetting(
+        name=flag.name, places=[flag.place], flag=flag, is_an_attribute=is_an_attribute
+    )
 
 
 def undone_by(overwrite: str) -> str:
@@ -125,20 +160,27 @@ def _describes_the_training(binding: Binding, keras: KerasText) -> bool:
     return from_history or (bool(fits) and all(fit.node in earlier for fit in keras.fits))
 
 
-def _with_later_assignments(constant: Binding, keras: KerasText) -> Constant:
+def _with_later_assignments(constant: Binding, keras: KerasText) -> ConstantSetting:
     same_name = [b for b in bindings(constant.module) if b.name == constant.name]
     # A notebook often says `epochs = 10` again, or gives each of its models a length of its own.
     is_per_model = quantity_of(constant.name) and keras.fits[1:] and not keras.trains_in_stages
-    found = Constant(constant, [], [])
+    overrides, repeats = [], []
     for later in same_name[same_name.index(constant) + 1 :]:
         is_equal = repr(literal(later.source)) == repr(literal(constant.source))
         if later.is_literal and not later.certain:
-            found.overrides.append(later)
+            overrides.append(later)
         elif later.is_literal and quantity_of(constant.name) and (is_equal or is_per_model):
-            found.repeats.append(later)
+            repeats.append(later)
         elif later.certain and (later.is_literal or not is_read_between(constant, later)):
             raise Unroutable(
                 f"would have no effect: {constant.name} is assigned again at {later.place}; "
                 "remove one of the two assignments"
             )
-    return found
+    return ConstantSetting(
+        name=constant.name,
+        places=[binding.place for binding in (constant, *repeats)],
+        default=literal(constant.value),
+        binding=constant,
+        overrides=overrides,
+        repeats=repeats,
+    )
