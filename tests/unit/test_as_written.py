@@ -6,8 +6,8 @@ import pytest
 
 from tfjobs.source import rewrite
 from tfjobs_worker import user_code
+from tfjobs_worker.protocol.hook_calls import as_written
 from tfjobs_worker.run import failures
-from tfjobs_worker.run.as_written import as_written
 from tfjobs_worker.run.debugger import Debugger
 
 

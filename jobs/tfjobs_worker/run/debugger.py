@@ -11,9 +11,9 @@ from typing import Any
 
 from .. import user_code
 from ..protocol.cells import is_from_a_notebook
+from ..protocol.hook_calls import as_written
 from ..resume import user_source
 from ..system.shutdown import leave
-from .as_written import as_written
 
 # pdb is imported before the project is on the path, which may have a `code` or a `cmd` of its own.
 # Python's are then forgotten again, so that they do not hide the project's either.

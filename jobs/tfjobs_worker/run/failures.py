@@ -12,9 +12,9 @@ from contextlib import suppress
 from .. import user_code
 from ..protocol import ScriptEnding
 from ..protocol.cells import is_from_a_notebook
+from ..protocol.hook_calls import as_written
 from ..recording.arrivals import UnusedValueError
 from ..resume.user_source import place
-from .as_written import as_written
 
 _LONGEST_LINE = 1000
 _FRAME = re.compile(r'File "(.+)", line (\d+)')

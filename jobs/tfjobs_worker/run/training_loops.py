@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from ..protocol.hook_calls import wrapped_in
+
 _STEPS = {"fit", "fit_generator", "evaluate", "predict", "predict_generator"}
 _STEPS |= {"train_on_batch", "test_on_batch", "predict_on_batch", "train_step", "test_step"}
 _STEPS |= {"GradientTape", "apply_gradients", "minimize"}
@@ -40,9 +42,9 @@ class TrainingNames:
 
 
 def _name(node: ast.AST) -> str:
+    if wrapped := wrapped_in(node):
+        return _name(wrapped)
     match node:
-        case ast.Call(func=ast.Call(func=ast.Attribute(attr="_hook")), args=[*_, wrapped]):
-            return _name(wrapped)  # The host has wrapped it, in order to hand it a value.
         case ast.Call(func=inner) | ast.Subscript(value=inner):
             return _name(inner)
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))

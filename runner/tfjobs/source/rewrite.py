@@ -11,6 +11,8 @@ import tokenize
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from tfjobs_worker.protocol.hook_calls import hook_call
+
 Position = tuple[int, int]
 
 
@@ -58,17 +60,6 @@ def append(statement: ast.stmt, text: str) -> Edit:
     """Returns an edit that adds another statement to the same line."""
     _, end = span(statement)
     return Edit(end, end, f"; {text}")
-
-
-def hook_call(hook: str, *arguments: str, quote: str = "'") -> str:
-    """Returns the start of a call to a function in the worker's `run/hooks.py`."""
-    texts = "".join(f"{quote}{argument}{quote}, " for argument in arguments)
-    return f"__import__({quote}tfjobs_worker{quote})._hook({quote}{hook}{quote})({texts}"
-
-
-def failing_call(name: str, place: str) -> str:
-    """Returns an expression that fails the trial, since `place` would overwrite the value."""
-    return f"{hook_call('overridden', name)}{place!a})"
 
 
 def wrap(node: ast.expr, hook: str, *arguments: str, quote: str = "'") -> Edit:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tfjobs_worker.protocol.hook_calls import failing_call
+
 from .. import rewrite
 from ..flags import UNKNOWN, literal
 from ..usage import Site, Usage, last_name
@@ -36,7 +38,7 @@ class LiteralSetting(WatchedSetting):
         for module, node in self.sites:
             changes.edits[module].add(rewrite.replace(node, text))
         for site in self.overrides:
-            call = rewrite.failing_call(name, site.place)
+            call = failing_call(name, site.place)
             changes.edits[site.module].add(rewrite.replace(site.node, call))
         self.watch(name, changes)
 

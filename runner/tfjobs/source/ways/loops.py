@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tfjobs_worker.protocol.hook_calls import hook_call
+
 from .. import rewrite
 from ..flags import literal
 from ..program import Module
@@ -21,7 +23,7 @@ class _LoopSetting(Setting):
 
     def deliver(self, name: str, value: Any, changes: Changes) -> None:
         changes.delivery.to_be_read[name] = self.places[0]
-        count = f"{rewrite.hook_call('read', name)}{rewrite.as_python(rewrite.like(value, 0))})"
+        count = f"{hook_call('read', name)}{rewrite.as_python(rewrite.like(value, 0))})"
         for (module, node), start in self.ends:
             changes.edits[module].add(rewrite.replace(node, f"{start} + {count}"))
 

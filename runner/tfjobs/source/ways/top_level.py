@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfjobs_worker.protocol import plain_name, quantity_of
+from tfjobs_worker.protocol.hook_calls import failing_call
 
 from .. import overwrites, rewrite
 from ..constants import Binding, bindings, is_read_between
@@ -54,7 +55,7 @@ class ConstantSetting(TopLevelSetting):
         for binding in (self.binding, *self.repeats):
             _assign(binding, text, changes)
         for override in self.overrides:
-            _assign(override, rewrite.failing_call(name, override.place), changes)
+            _assign(override, failing_call(name, override.place), changes)
 
     @property
     def _is_swept(self) -> bool:

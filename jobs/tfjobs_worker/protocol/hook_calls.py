@@ -1,7 +1,11 @@
-"""Showing a line of the trial's copy of the code without the calls that tfjobs wrapped it in."""
+"""How a call to one of the worker's hooks is written into a trial's code, and read back.
+
+The hooks themselves are in `run/hooks.py`.
+"""
 
 from __future__ import annotations
 
+import ast
 import re
 
 _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
@@ -14,10 +18,29 @@ _STRING_OR_BRACKET = re.compile(rf"{_STRING}|[()]")
 _POINTERS = re.compile(r" +[~^]+\s*")
 
 
+def hook_call(hook: str, *arguments: str, quote: str = "'") -> str:
+    """Returns the start of a call, which lacks its last argument and the closing bracket."""
+    texts = "".join(f"{quote}{argument}{quote}, " for argument in arguments)
+    return f"__import__({quote}tfjobs_worker{quote})._hook({quote}{hook}{quote})({texts}"
+
+
+def failing_call(name: str, place: str) -> str:
+    """Returns an expression that fails the trial, since `place` would overwrite the value."""
+    return f"{hook_call('overridden', name)}{place!a})"
+
+
+def wrapped_in(node: ast.AST) -> ast.expr | None:
+    """Returns the user's expression if the node is a hook's call around it."""
+    match node:
+        case ast.Call(func=ast.Call(func=ast.Attribute(attr="_hook")), args=[*_, wrapped]):
+            return wrapped
+    return None
+
+
 def as_written(text: str) -> str:
     """Returns a traceback or a listing with each line of code as the user wrote it.
 
-    The marks that Python puts under a line go with its wrappers, since they would point amiss.
+    The marks that Python puts under a line are dropped if it changes, since they would be off.
     """
     shown, was_wrapped = [], False
     for line in text.splitlines(keepends=True):
