@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..protocol import MIB, Request, events
+from ..protocol.text import UndecodableText, decode
 from . import csv_rows, score_table
 from .patterns import number_in
 from .recorder import Recorder, scalars
@@ -54,10 +55,9 @@ def read(path: Path) -> events.Scalars:
     """Returns the scores in a JSON, JSON Lines or CSV file. Raises ValueError if in doubt."""
     if path.stat().st_size > _LARGEST_FILE:
         raise ValueError(f"it is larger than {_LARGEST_FILE // MIB} MiB")
-    raw = path.read_bytes()
     try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
+        text = decode(path.read_bytes())
+    except UndecodableText:
         raise ValueError('it is not UTF-8; write it with encoding="utf-8"') from None
     if path.suffix == ".csv":
         found = score_table.scores_in(csv_rows.read(text))

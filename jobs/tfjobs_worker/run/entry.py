@@ -15,6 +15,7 @@ from typing import Any
 
 from ..protocol import Request
 from ..protocol.cells import is_from_a_notebook
+from ..protocol.text import decode
 from ..system.announcing import announce, unrecorded
 from ..variables.watching import watch_child_processes
 from . import loop_rewriting, notebook, observers, python_reads
@@ -67,7 +68,7 @@ def _imports_from_the_top(script: Path, top: Path) -> bool:
     if script.parent == top:
         return False
     with unrecorded():
-        text = script.read_text("utf-8", "replace")
+        text = decode(script.read_bytes(), "replace")
     names = re.findall(r"(?m)^(?:from|import) +(\w+)", text)
     return any((top / name).is_dir() or (top / f"{name}.py").is_file() for name in names)
 
@@ -88,7 +89,7 @@ def _run_script(script: Path, main: ModuleType) -> None:
     loader = main.__loader__ = SourceFileLoader("__main__", str(script))
     with unrecorded():  # The loader records it as code.
         source = script.read_bytes()
-    if is_from_a_notebook(str(script), source.decode(errors="replace").split("\n", 1)):
+    if is_from_a_notebook(str(script), decode(source, "replace").split("\n", 1)):
         notebook.prepare(script, main)
     code: Any = loader.get_code("__main__")
     exec(code, vars(main))

@@ -18,6 +18,7 @@ from typing import Any
 from ..integrations import matplotlib as figures
 from ..protocol import AttemptFiles, Request, read_record, write_record
 from ..protocol.cells import is_from_a_notebook
+from ..protocol.text import decode
 from ..recording.recorder import Recorder
 from ..system.memory import Gauges
 from . import notebook
@@ -61,7 +62,7 @@ def become_the_trial(
     set_import_path(request)
     if is_main:
         sys.argv[1:1] = request.delivery.argv
-        if is_from_a_notebook(str(script), script.read_text("utf-8", "replace").split("\n", 1)):
+        if is_from_a_notebook(str(script), decode(script.read_bytes(), "replace").split("\n", 1)):
             notebook.prepare(script, main)
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from tfjobs_worker.protocol.text import decode
+
 
 class IgnoreFile:
     def __init__(self, folder: Path, lines: list[str], *, hides: bool = False) -> None:
@@ -52,8 +54,9 @@ def _plain_part(line: str) -> str:
 
 
 def rules_in(folder: Path) -> Rules:
+    # Git accepts any bytes in these files, so a comment in another encoding must not stop a launch.
     return [
-        IgnoreFile(folder, path.read_text("utf-8-sig", "replace").splitlines(), hides=hides)
+        IgnoreFile(folder, decode(path.read_bytes(), "replace").splitlines(), hides=hides)
         for path, hides in ((folder / ".gitignore", False), (folder / ".tfjobsignore", True))
         if path.is_file()
     ]

@@ -7,8 +7,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from tfjobs_worker.protocol.text import UndecodableText, decode
+
 from .paths import check_data, on_host
-from .text import decode
 
 TENSORFLOW_NAMES = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
 _INDEX_OPTION = re.compile(r"(-i|--index-url|--extra-index-url)[ =]\s*\S+")
@@ -49,9 +50,9 @@ def _lines_of(path: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, str]]
     """Yields each line's place and text, following `-r`. `within` has the including files."""
     try:
         text = decode(path.read_bytes())
-    except (OSError, UnicodeDecodeError) as error:
+    except (OSError, UndecodableText) as error:
         raise ValueError(f"{path.name} cannot be read: {error}") from error
-    for number, raw in enumerate(text.split("\n"), 1):
+    for number, raw in enumerate(text.splitlines(), 1):
         line = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$", "", raw).strip()
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]\s*(.+)", line):
             if (other := on_host(path.parent, included[1])) not in (path, *within):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
+from tfjobs_worker.protocol.text import UndecodableText, decode
+
 from ..core.errors import UsageError
 
 Place = tuple[str | int, ...]
@@ -68,20 +70,15 @@ class Document:
         return f"{self.path}:{line}: " if self.origin == "file" else ""
 
 
-def decode(raw: bytes) -> str:
-    """Returns the text with Unix line ends, or raises UnicodeDecodeError."""
-    return re.sub(r"\r\n?", "\n", raw.decode(json.detect_encoding(raw)))
-
-
 def parse(path: Path, raw: bytes) -> Document:
     """Returns the parsed document, or raises a UsageError that points at the syntax error."""
     document = Document(path)
     if len(raw) > LARGEST:
         document.refuse("a manifest may hold 10 MB; list values in `grid`, not one by one")
     try:
-        text = decode(raw)
-    except UnicodeDecodeError as error:
-        document.refuse("this is not UTF-8; save it as UTF-8", raw[: error.start].count(b"\n") + 1)
+        text = re.sub(r"\r\n?", "\n", decode(raw))
+    except UndecodableText as error:
+        document.refuse("this is not UTF-8; save it as UTF-8", error.line)
     plain = _to_plain_json(text, document)
     if not plain.strip():
         document.refuse('it is empty; the smallest manifest is {"jobs": [{"run": "train.py"}]}')

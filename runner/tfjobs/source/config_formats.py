@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from tfjobs_worker.protocol.text import decode
+
 from ..core.units import format_size
 from .flags import UNKNOWN
 
@@ -54,13 +56,13 @@ class _Format(NamedTuple):
 
 def entries(path: str, content: bytes) -> list[Entry]:
     """Returns the file's keys that hold a value, as opposed to further keys."""
+    if b"\0" in content:  # A trial gets its changed copy as UTF-8, so no wider encoding will do.
+        raise BadConfig(f"{path} is not UTF-8 text; save it as UTF-8")
     try:
-        found = _format(path).entries(content.decode("utf-8-sig"))
+        found = _format(path).entries(decode(content))
         first = list(islice(found, _MOST_KEYS + 1))
     except TooLarge as error:
         raise TooLarge(f"{path} {error}") from None
-    except UnicodeDecodeError:
-        raise BadConfig(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (yaml.YAMLError, configparser.Error, ValueError, RecursionError) as error:
         raise BadConfig(f"{path} cannot be read: {' '.join(str(error).split())}") from None
     if len(first) > _MOST_KEYS:
@@ -77,13 +79,13 @@ def check_size(path: str, size: int) -> None:
 def load_yaml(path: Path) -> Any:
     """Returns what `yaml.safe_load` would, for a file within the limits."""
     check_size(path.name, path.stat().st_size)
-    root = _composed(path.read_bytes())
+    root = _composed(decode(path.read_bytes()))
     return root and yaml.SafeLoader("").construct_document(root)
 
 
 def with_value(path: str, content: bytes, key: KeyPath, value: Any) -> bytes:
     """Returns the file with one key changed."""
-    return _format(path).with_value(content.decode("utf-8-sig"), key, value).encode()
+    return _format(path).with_value(decode(content), key, value).encode()
 
 
 def _leaves(text: str, data: Any, path: KeyPath = (), start: int = 0) -> Iterator[Entry]:
@@ -178,7 +180,7 @@ def _yaml_value(node: yaml.Node) -> Any:
     return UNKNOWN
 
 
-def _composed(text: str | bytes) -> yaml.Node | None:
+def _composed(text: str) -> yaml.Node | None:
     """Returns the document, unless expanding its aliases would take too long."""
     root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     if root and _expanded_size(root, {}) > _MOST_YAML_NODES:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfjobs_worker.protocol.text import decode
+
 # In the working folder: a link for each package whose folder has another name than it has.
 RENAMED_PACKAGES = ".tfjobs-packages"
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -73,7 +75,8 @@ def _declared(root: Path, sources: Collection[str]) -> Iterator[tuple[str, Path]
     if "src/__init__.py" not in sources and any((root / name).exists() for name in _BUILD_FILES):
         yield "", root / "src"
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        settings = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+        settings = tomllib.loads(decode((root / "pyproject.toml").read_bytes()))
+        settings = settings["tool"]["setuptools"]
         yield from ((name, root / path) for name, path in settings.get("package-dir", {}).items())
         yield from (("", root / path) for path in settings["packages"]["find"]["where"])
 
@@ -83,7 +86,7 @@ def _editable_installs(root: Path, other_python: str | None) -> Iterator[tuple[s
     for folder in _site_folders(root, other_python):
         for file in sorted(folder.glob("*.pth")):
             with suppress(OSError, ValueError):
-                for line in map(str.rstrip, file.read_text("utf-8").splitlines()):
+                for line in map(str.rstrip, decode(file.read_bytes()).splitlines()):
                     is_a_path = line and not line.startswith(("#", "import ", "import\t"))
                     if is_a_path and not _holds_installed_packages(folder / line):
                         yield "", folder / line

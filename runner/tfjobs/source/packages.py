@@ -18,10 +18,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from tfjobs_worker.protocol.text import decode
+
 from ..manifest import Software
 from ..manifest.releases import RELEASES, minor_version, tensorflow_for
 from ..manifest.requirements import parse_requirement
-from ..manifest.text import decode
 from .config_formats import load_yaml
 from .flags import literal
 from .old_keras import keras_2_use

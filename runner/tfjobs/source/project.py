@@ -13,6 +13,7 @@ from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, script_of
 from tfjobs_worker.protocol.databases import copy_database, is_a_live_database
 from tfjobs_worker.protocol.ignored import IGNORED_LIST, Ignored
 from tfjobs_worker.protocol.stamps import stamp_of
+from tfjobs_worker.protocol.text import UndecodableText, decode
 
 from ..core.errors import UsageError
 from ..core.files import copy_file, copy_times, remove_tree
@@ -178,8 +179,8 @@ def _is_a_source(name: str, size: int) -> bool:
 
 
 def _is_a_manifest(name: str, content: bytes) -> bool:
-    with suppress(UsageError, UnicodeDecodeError):
-        if name.endswith(MANIFEST_SUFFIXES) and '"jobs"' in text.decode(content):
+    with suppress(UsageError, UndecodableText):
+        if name.endswith(MANIFEST_SUFFIXES) and '"jobs"' in decode(content):
             found = text.parse(Path(), content).content
             if isinstance(found, dict) and isinstance(found.get("jobs"), list):
                 holders = [found.get("defaults"), *found["jobs"]]

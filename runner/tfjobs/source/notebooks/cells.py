@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfjobs_worker.protocol.cells import place_in_cell
+from tfjobs_worker.protocol.text import UndecodableText, decode
 
 from ...core.errors import UsageError
 
@@ -29,7 +30,7 @@ def code_cells(root: Path, name: str) -> list[Cell]:
     raw = (root / name).read_bytes()
     try:
         # `nbformat.reads` would also validate, and complain of much that Jupyter opens happily.
-        stored = nbformat.reader.reads(raw.decode(json.detect_encoding(raw)))
+        stored = nbformat.reader.reads(decode(raw))
         notebook = nbformat.convert(_without_outputs(stored), 4)
         language = notebook.metadata.get("kernelspec", {}).get("language") or "python"
         cells = [
@@ -68,9 +69,8 @@ def _why(raw: bytes, error: Exception) -> str:
         return "it is a Git LFS pointer. Run `git lfs pull`."
     if b"\n<<<<<<< " in raw:
         return "it has merge conflicts. Resolve them."
-    if isinstance(error, UnicodeDecodeError):
-        line = raw[: error.start].count(b"\n") + 1
-        return f"line {line} is not UTF-8. Save it as UTF-8."
+    if isinstance(error, UndecodableText):
+        return f"{error}."
     if isinstance(cause := error.__cause__, json.JSONDecodeError):
         return f"it is not valid JSON at line {cause.lineno}. Save or download it again."
     return f"{error}. Open it in Jupyter, and save it again."
