@@ -95,7 +95,7 @@ def main() -> None:
     results = ResultsFolder(results_of(manifest))
     rows = copied(read_rows(results)[0], args.trials)
     began = time.perf_counter()
-    report = write_report(results, rows, {row.trial.id: [row.execution] for row in rows})
+    report = write_report(results, lambda: (rows, {r.trial.id: [r.execution] for r in rows}))
     seconds, size = time.perf_counter() - began, report.stat().st_size / 1e6
     print(f"{machine()}\n{len(rows):,} trials: {report}, {size:.1f} MB, written in {seconds:.1f} s")
     times = opening_times(report, args.rounds)

@@ -80,7 +80,7 @@ def plant(folder):
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     results, rows = plant(tmp_path_factory.mktemp("planted"))
-    write_report(results, rows, {})
+    write_report(results, lambda: (rows, {}))
     return results.path
 
 
@@ -157,7 +157,7 @@ def test_a_mean_over_other_parameters_is_named_and_is_not_taken_over_unlike_mixe
     results = ResultsFolder(tmp_path)
     grid = [{"a": a, "b": b, "c": c} for a in (1, 2) for b in (10, 20) for c in (100, 200)]
     rows = [stored(results, *trials(values, sum(values.values())), []) for values in grid]
-    write_report(results, rows, {})
+    write_report(results, lambda: (rows, {}))
     open_report(page, tmp_path)
     assert heat_map(page) == [["10", "161", "162"], ["20", "171", "172"]]
     assert "the mean accuracy over c" in page.inner_text("#heat-caption")
@@ -166,7 +166,7 @@ def test_a_mean_over_other_parameters_is_named_and_is_not_taken_over_unlike_mixe
     choose(page, held_0="(all)")
     page.evaluate("void Plotly.relayout('sweep', {'xaxis.range[0]': 1.5, 'xaxis.range[1]': 3})")
 
-    write_report(results, rows[1:], {})
+    write_report(results, lambda: (rows[1:], {}))
     page.reload()
     assert drawn(page).evaluate("byId('sweep').layout.xaxis.range") == [1.5, 3]
     assert heat_map(page) == [["10", "211", "212"], ["20", "221", "222"]]
@@ -192,7 +192,7 @@ def test_the_report_names_the_file_behind_a_change_and_what_is_blocked(page, pro
 
 
 def test_the_page_stops_reloading_when_the_launch_has_died(page, tmp_path):
-    write_report(ResultsFolder(tmp_path), [], {}, Live("study", lambda: 5))
+    write_report(ResultsFolder(tmp_path), lambda: ([], {}), Live("study", lambda: 5))
     page.clock.install()
     open_report(page, tmp_path)
     assert "Running" in page.inner_text("#live-state")

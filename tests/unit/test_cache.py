@@ -134,8 +134,8 @@ class World:
         rows = current_rows(self.plan, executions)
         between()
         key = state_key(results, rows, executions)
-        write_dataset(results, rows, executions, key)
-        page = report.write_report(results, rows, executions, state_key=key).read_text()
+        write_dataset(results, lambda: (rows, executions), key)
+        page = report.write_report(results, lambda: (rows, executions), state_key=key).read_text()
         tables = (pq.read_table(results.dataset(name)) for name in DATASETS)
         return [ascii(executions), page, *(ascii((t.schema, t.to_pydict())) for t in tables)]
 

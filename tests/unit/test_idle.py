@@ -1,6 +1,7 @@
-"""A launch that repeats an idle one's answer ends as a launch without any cache does."""
+"""A launch whose plan is in the cache ends as a launch without any cache does."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -15,7 +16,9 @@ from tfjobs.launching import run
 from tfjobs.results.folder import DATASETS, ResultsFolder
 
 SCRIPT = """
+    import os
     def train(n):
+        os.environ.get("night_mode".upper())
         open("table.csv").read()
         return {"score": n}
 """
@@ -93,6 +96,8 @@ CHANGES = {
     "fewer trials": lambda it: it.project.manifest(JOB | {"grid": {"n": [2]}}),
     "a check": lambda it: it.project.manifest(JOB | {"checks": [{"metric": "score", "min": 2}]}),
     "the baseline of a check": lambda it: it.edit("launches/*", '"mean": 2.0', '"mean": 9.0'),
+    "a variable that was read": lambda it: it.monkeypatch.setenv("NIGHT_MODE", "1"),
+    "a deleted summary": lambda it: max(it.project.results.glob("launches/*")).unlink(),
     "--fresh": lambda it: it.options.update(fresh=True),
     "time": lambda it: it.pass_time(3600),
     "a clock set back": lambda it: it.pass_time(-3600),
@@ -135,3 +140,41 @@ def test_no_change_is_missed(night, change, tmp_path):
     shutil.rmtree(results)
     (tmp_path / "whole").rename(results)
     assert found == night.launch()
+
+
+def test_a_change_to_a_file_outside_the_project_is_not_missed(tmp_path, monkeypatch):
+    (outside := tmp_path / "outside.txt").write_text("1")
+    project = Project(tmp_path / "project")
+    project.job(f"open({str(outside)!r}).read()")
+    project.launch()
+    night = Night(project, monkeypatch)
+    night.come_to_rest()
+    outside.write_text("22")
+    [[reason]] = night.launch()
+    assert "outside.txt" in reason
+
+
+def test_the_log_says_why_each_trial_is_reused_with_or_without_the_cache(night, caplog):
+    caplog.set_level(logging.DEBUG, "tfjobs")
+    for answer in ("miss", "hit"):
+        caplog.clear()
+        night.launch()
+        assert f"cache {answer}: plan" in caplog.messages
+        reused = [text.split()[0] for text in caplog.messages if " reuses run 1: nothing" in text]
+        assert reused == list(night.project.table().trial_id)
+        night.come_to_rest()
+
+
+@pytest.mark.parametrize("command", ["plan", "launch"])
+def test_verbose_shows_why_each_trial_runs(night, command):
+    night.project.write("table.csv", "2")
+    assert " runs: " not in night.project.run("plan", "--executor=process").output
+    done = night.project.run(command, "--executor=process", "--json", "-v")
+    assert done.stderr.count(" runs: table.csv changed\n") == 2
+    assert "cache of the trials' runs: " in done.stderr
+    assert json.loads(done.stdout)
+
+
+def test_run_takes_verbose_too(night):
+    done = night.project.run("run", "train.py:train", "n=1", "--executor=process", "-v")
+    assert " runs: new\n" in done.stderr

@@ -21,7 +21,7 @@ from ..core.units import format_duration
 from ..results.cache import Cache
 from ..results.folder import ResultsFolder
 from ..results.records import Execution
-from ..results.rows import Row, past_rows
+from ..results.rows import ReadRows, Row, past_rows
 from ..results.states import AttemptStatus, TrialStatus
 from ..results.summary import blocked_among
 from .changes import job_histories, launch_of
@@ -125,30 +125,18 @@ def _as_json(data: object) -> str:
 
 
 def write_report(
-    results: ResultsFolder,
-    rows: Sequence[Row],
-    executions: Mapping[str, list[Execution]],
-    live: Live | None = None,
-    state_key: str | None = None,
+    results: ResultsFolder, read: ReadRows, live: Live | None = None, state_key: str | None = None
 ) -> Path:
     """Writes the report, and returns its path. With a `state_key`, it uses the cache."""
-    found = cached_findings(results, state_key) if state_key else None
-    if found is None:
+    read, entry = cache(read), Cache(results).entry("report", Findings, state_key)
+    if (found := entry.get()) is None:
+        rows, executions = read()
         found = _findings(results, rows, executions, live)
         runs = (row.execution for row in rows if row.execution and row.trial.id in found.details)
         if state_key and all(attempt.has_its_files() for run in runs for attempt in run.attempts):
-            Cache(results).save("report", found, state_key)
-    return write_page(results, found, [row for row in rows if not row.status.is_done], live)
-
-
-def cached_findings(results: ResultsFolder, state_key: str) -> Findings | None:
-    return Cache(results).load("report", Findings, state_key)
-
-
-def write_page(
-    results: ResultsFolder, found: Findings, undone: Sequence[Row] = (), live: Live | None = None
-) -> Path:
-    """Writes the report with the last summary, the logs of `undone` and the trials' pictures."""
+            entry.put(found)
+    has_undone = any(count and not status.is_done for status, count in found.counts.items())
+    undone = [row for row in read()[0] if not row.status.is_done] if has_undone else []
     # An earlier launch's checks and notes are not about the trials that run now.
     summary = None if live else next(results.summaries(), None)
     pictures, of_trials = FigureBudget(), {}

@@ -44,6 +44,23 @@ keep_results_option = click.option(
 )
 
 
+def _show_the_log(context: click.Context, _: click.Parameter, is_verbose: bool) -> None:
+    if is_verbose and not context.resilient_parsing:
+        from ..commands.output import show_the_log
+
+        show_the_log()
+
+
+verbose_option = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_the_log,
+    help="Say why each trial is reused or run, and what the cache has.",
+)
+
+
 def launch_options(command: F) -> F:
     for option in (
         click.option(

@@ -19,12 +19,14 @@ from .common import (
     metric_option,
     only_option,
     out_option,
+    verbose_option,
 )
 
 
 @click.command()
 @manifest_argument
 @launch_options
+@verbose_option
 @json_option
 def launch(
     manifest: Path, quiet: bool, on_finish: str | None, as_json: bool, **options: Any
@@ -68,6 +70,7 @@ def launch(
 @metric_option
 @goal_option
 @launch_options
+@verbose_option
 @json_option
 def sweep(
     script: str,
@@ -91,20 +94,13 @@ def sweep(
 @only_option
 @fresh_option
 @keep_results_option
+@verbose_option
 @json_option
-def plan(
-    manifest: Path,
-    out: Path | None,
-    executor: str,
-    only: list[str],
-    fresh: bool,
-    keep_results: bool,
-    as_json: bool,
-) -> None:
+def plan(**options: Any) -> None:
     """Check a manifest, and list what would run and why."""
     from ..commands.plan import run
 
-    run(manifest, out, executor, only, fresh, keep_results, as_json)
+    run(**options)
 
 
 @click.command()

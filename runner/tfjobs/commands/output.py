@@ -1,6 +1,7 @@
 """What commands print."""
 
 import json
+import logging
 import math
 import sys
 from typing import Any
@@ -36,3 +37,16 @@ def confirm(question: str) -> bool:
 def say(text: str, *, err: bool = False) -> None:
     """Prints text for a person to read, without control characters."""
     click.echo(printable(text), err=err)
+
+
+class _StandardErrorHandler(logging.Handler):
+    """Finds the stream anew for each record, since the live table replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(self.format(record), err=True)
+
+
+def show_the_log() -> None:
+    logger = logging.getLogger("tfjobs")
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(_StandardErrorHandler())

@@ -1,7 +1,6 @@
 """`tfjobs plan`: check a manifest, and list what would run and why."""
 
 import sys
-import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +11,7 @@ from ..analysis.text import label
 from ..core.errors import MachineError
 from ..core.units import counted
 from ..launching.batch import read_batch, require_runnable, results_for
-from ..launching.history import judge_for, make_plan
+from ..launching.history import judge_for, log_decisions, make_plan
 from ..launching.reading import read_rows
 from ..manifest import load_manifest
 from ..results.owner import require_own_folder
@@ -46,15 +45,9 @@ def run(
     executions = read_rows(results)[1]
     judge = judge_for(batch, results, executions)
     found = make_plan(
-        batch,
-        results,
-        executions,
-        fresh=fresh,
-        now=time.time(),
-        budget=budget,
-        keep_results=keep_results,
-        judge=judge,
+        batch, results, executions, judge, fresh=fresh, budget=budget, keep_results=keep_results
     )
+    log_decisions(found.decisions)
     notes += judge.notes
     ahead = found.work + found.waiting
     reasons = {work.trial.id: work.reason for work in ahead}

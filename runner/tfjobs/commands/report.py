@@ -19,9 +19,9 @@ def run(target: Path | None, out: Path | None) -> None:
             began, last = time.monotonic(), next(results.summaries(), None)
             name = last.name if last else results.path.name
             live = Live(name, lambda: pause_after(time.monotonic() - began))
-            write_report(results, *read_rows(results), live)
+            write_report(results, lambda: read_rows(results), live)
         if not _is_being_launched(results):  # It may have ended meanwhile.
-            write_report(results, *read_rows(results))
+            write_report(results, lambda: read_rows(results))
     say(str(results.report))
 
 

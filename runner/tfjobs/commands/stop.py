@@ -11,8 +11,8 @@ from tfjobs_worker.protocol import GRACE_S
 
 from ..core.errors import BusyError
 from ..executors import open_executor
+from ..launching.attempts import OpenAttempts
 from ..launching.reading import collect
-from ..launching.run import holding
 from ..results.folder import ResultsFolder
 from ..results.index import read_executions
 from ..results.owner import locate_results
@@ -36,7 +36,8 @@ def stop(results: ResultsFolder) -> bool:
         # With no trial running, a fork parent may still be waiting for one.
         made_with = results.read_metadata().executor if results.parents.exists() else None
         for name in names or filter(None, [made_with]):
-            with holding(results, open_executor(name, results), None) as (_, attempts):
+            attempts = OpenAttempts(results, open_executor(name, results), None)
+            with attempts.adopting(read_executions(results)):
                 attempts.cancel_all()
     if names or results.stale.exists():
         collect(results)

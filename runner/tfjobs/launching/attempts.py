@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import GRACE_S, AttemptFiles
 
 from ..core.errors import MachineError, UsageError, disk_full
+from ..core.files import remove_tree
 from ..executors import executor_for
 from ..executors.base import Executor, Phase, Termination
 from ..files.digests import Digests
@@ -77,6 +78,17 @@ class OpenAttempts:
             with suppress(MachineError):  # Its engine may be why the user chose another executor.
                 owner.remove(attempt)
         list(self._ended())  # If one found the disk full, space may have been freed since.
+
+    @contextmanager
+    def adopting(self, executions: Mapping[str, list[Execution]]) -> Iterator[None]:
+        """Adopts the open attempts, and afterwards removes what ended attempts left."""
+        self.adopt(executions)
+        try:
+            yield
+        finally:
+            self._executor.close(self.running)
+            if not self.running:
+                remove_tree(self._results.scratch)
 
     def reap(self) -> Iterator[Execution]:
         """Settles and yields what has ended. Raises DiskFullError if one found the disk full."""

@@ -1,6 +1,8 @@
 """Reading what `planning` needs to know from a results folder."""
 
+import logging
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -26,6 +28,12 @@ from .environment import withheld_among, withheld_variables
 from .evidence import StoredEvidence
 
 Executions = dict[str, list[Execution]]  # By trial id, oldest first.
+_log = logging.getLogger(__name__)
+
+
+def log_decisions(decisions: Iterable[str]) -> None:
+    for decision in decisions:
+        _log.info(decision)
 
 
 def last_attempt_id(execution: Execution) -> AttemptId:
@@ -67,13 +75,12 @@ def make_plan(
     batch: Batch,
     results: ResultsFolder,
     executions: Executions,
+    judge: RunJudge,
     *,
     fresh: bool,
-    now: float,
     budget: int,
     has_the_lock: bool = False,
     keep_results: bool = False,
-    judge: RunJudge | None = None,
 ) -> Plan:
     """Returns the plan for the batch. Its history has no observations yet."""
     if fresh and keep_results:
@@ -90,9 +97,9 @@ def make_plan(
         history,
         is_partial=batch.is_partial,
         fresh=fresh,
-        now=now,
+        now=time.time(),
         budget=budget,
-        judge=judge or judge_for(batch, results, executions),
+        judge=judge,
         keep_results=keep_results,
         evidence=StoredEvidence(batch.manifest, results, executions, may_write=has_the_lock),
         drawn_in=batch.drawn_in,

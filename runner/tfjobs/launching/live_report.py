@@ -73,7 +73,7 @@ class LiveReport:
             return
         rows = list(map(self._as_it_stands, current_rows(self._plan.trials, self._executions)))
         live = Live(self._name, pause, self._plan.trials_to_be_chosen)
-        write_report(self._results, rows, self._executions, live)
+        write_report(self._results, lambda: (rows, self._executions), live)
 
     def _as_it_stands(self, row: Row) -> Row:
         """Returns a copy of an open row that reads the worker's records, wherever those are."""

@@ -23,7 +23,7 @@ from ..results.trial import Trial
 from ..reuse.data_watch import DataWatch, change_note, changed_paths, fingerprints
 from ..reuse.judge import RunJudge
 from .attempts import OpenAttempts
-from .history import Executions, every_execution, last_attempt_id, observe
+from .history import Executions, every_execution, last_attempt_id, log_decisions, observe
 from .interrupts import Interrupts
 from .live_report import LiveReport
 from .progress import Progress
@@ -63,7 +63,7 @@ class Loop:
         plan.history.observations.update(
             observe(self._batch, plan.jobs.values(), every_execution(executions), plan.judge)
         )
-        self._judge = judge
+        self._judge, self._decisions_logged = judge, 0
         self._plan_writer = PlanWriter(self._results)
         self._next_release = 0.0  # Each release stores the plan, which is slow for a large one.
         self._said_to_be_blocked: set[tuple[str, str]] = set()
@@ -171,6 +171,8 @@ class Loop:
     def _tell(self, event: events.Event) -> list[actions.Action]:
         """Carries out what the scheduler decides about the event, and returns that."""
         decided = self.scheduler.handle(event)
+        log_decisions(self._plan.decisions[self._decisions_logged :])
+        self._decisions_logged = len(self._plan.decisions)
         for action in decided:
             self._carry_out(action)
         return decided

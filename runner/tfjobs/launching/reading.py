@@ -52,7 +52,7 @@ def collect(results: ResultsFolder) -> list[Row]:
     with results.writing_the_dataset():
         Cache(results).clear()
         rows, executions = read_rows(results, update_index=True)
-        write_tables(results, rows, executions, state_key(results, rows, executions))
+        write_tables(results, lambda: (rows, executions), state_key(results, rows, executions))
         if not results.is_locked() and not any(row.is_open for row in rows):
             results.stale.unlink(missing_ok=True)
     return rows

@@ -2,17 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 
 from .. import executors
 from ..analysis.checks import run_checks
 from ..analysis.notes import notes_on
 from ..analysis.renames import Renames
-from ..analysis.report import cached_findings, write_page, write_report
+from ..analysis.report import write_report
 from ..analysis.summary import counts_of, failures_of
 from ..core.deadline import Deadline
 from ..core.errors import (
@@ -27,16 +28,16 @@ from ..core.files import remove_large_tree, remove_tree
 from ..core.units import counted, format_duration
 from ..executors.base import Executor
 from ..executors.registry import fallback_reason, record_choice
-from ..files.digests import Digests
 from ..files.own_output import remember_output_files
 from ..manifest import Manifest
 from ..planning.ids import next_launch_id
 from ..planning.plan import Plan
-from ..results.cache import Cache
+from ..results.cache import Cache, CacheEntry
 from ..results.dataset import write_dataset
 from ..results.folder import ResultsFolder
-from ..results.index import read_executions, read_trials
+from ..results.index import StoredRuns, read_trials
 from ..results.owner import other_owner, record_owner, require_own_folder
+from ..results.records import read_plan
 from ..results.rows import Row, current_rows
 from ..results.space import explaining_a_full_disk
 from ..results.state_key import state_key
@@ -45,8 +46,8 @@ from ..reuse.data_watch import DataWatch
 from ..store.serialization import save
 from .attempts import OpenAttempts
 from .batch import Batch, read_batch, require_runnable, results_for, take_snapshot
-from .history import Executions, every_execution, judge_for, make_plan
-from .idle import IdleLaunch
+from .conclusion import Conclusion, conclusion_entry, validity_of
+from .history import Executions, every_execution, judge_for, log_decisions, make_plan
 from .interrupts import Interrupts, Stopped
 from .loop import Loop
 from .progress import Progress
@@ -102,26 +103,6 @@ def run_launch(
                 return _Launch(batch, results, executor, options, progress, interrupts, began).run()
 
 
-@contextmanager
-def holding(
-    results: ResultsFolder,
-    executor: Executor,
-    root: Path | None,
-    executions: Executions | None = None,
-    known: Digests | None = None,
-) -> Iterator[tuple[Executions, OpenAttempts]]:
-    """Takes over the folder's attempts, and afterwards removes what ended attempts left."""
-    executions = read_executions(results) if executions is None else executions
-    attempts = OpenAttempts(results, executor, root, known)
-    attempts.adopt(executions)
-    try:
-        yield executions, attempts
-    finally:
-        executor.close(attempts.running)
-        if not attempts.running:
-            remove_tree(results.scratch)
-
-
 def _launch_ids(results: ResultsFolder, executions: Executions) -> set[str]:
     """Returns the ids of earlier launches. One that was killed left attempts, but no summary."""
     attempts = (attempt for e in every_execution(executions) for attempt in e.attempts)
@@ -146,89 +127,101 @@ class _Launch:
         self._started_at = datetime.now(UTC) - timedelta(seconds=time.monotonic() - began)
         self._interrupts = interrupts
         self._earlier_owner = other_owner(results, batch.manifest.path)
-        flags = options.fresh, options.keep_results, bool(options.deadline)
-        settings = flags, executor.name, executor.capabilities, self._earlier_owner
-        self._idle = IdleLaunch(batch, results, settings)
+        self._attempts = OpenAttempts(results, executor, batch.manifest.root, batch.project.known)
+        self._rows: list[Row] = []  # They stay empty if the cache had the conclusion.
 
     def run(self) -> LaunchSummary:
+        """Plans, runs the loop, and writes the tables, the summary and the report."""
         batch, results = self._batch, self._results
-        if summary := self._repeat_an_idle_launch():
-            return summary
-        executions, self._trials_stamp = read_trials(results, update_index=True)
-        root, known = batch.manifest.root, batch.project.known
-        with holding(results, self._executor, root, executions, known) as (_, attempts):
+        entry = self._cache_entry()
+        cached = entry.get(lambda found: found.still_holds(batch, results))
+        executions = {} if cached else self._runs.executions  # A hit means that none is open.
+        with self._attempts.adopting(executions), ExitStack() as stack:
             self._id = next_launch_id(self._started_at, _launch_ids(results, executions))
             remember_output_files(results.path, batch.output_files)
-            data_watch = DataWatch(results, batch.scanner)
-            data_watch.adopt(every_execution(executions), batch.jobs)
-            plan = self._plan(executions)
-            if plan.jobs_with_work:
-                self._batch = take_snapshot(batch, results, self._executor)
-                plan = plan if self._batch is batch else self._plan(executions)
-            batch.aliases.store()
-            loop = Loop(
-                plan,
-                self._prepare(plan),
-                attempts,
-                executions,
-                self._progress,
-                self._options.parallel,
-                data_watch,
-                self._judge,
-                keep_going=self._options.keep_going,
-            )
-            with self._interrupts.counted():
-                results.stale.touch()
-                loop.save_plan(plan.trials)
-                record_owner(results, batch.manifest.path)
-                try:
-                    self._run_loop(loop, attempts)
-                except (MachineError, OSError):
-                    with suppress(MachineError, OSError):
-                        self._cancel_or_kill(attempts)
-                        write_dataset(results, current_rows(plan.trials, executions), executions)
-                    raise
-                except Exception:  # This is a bug in tfjobs, so trials run on for the next launch.
-                    with suppress(Exception):
-                        write_dataset(results, current_rows(plan.trials, executions), executions)
-                    raise
-                return self._conclude(plan, executions, loop, attempts)
-
-    def _repeat_an_idle_launch(self) -> LaunchSummary | None:
-        """Ends as the last launch did, if that had nothing to do and nothing has changed since."""
-        batch, results = self._batch, self._results
-        summary = next(results.summaries(), None)
-        answer = self._idle.recall(summary) if summary else None
-        findings = answer and cached_findings(results, answer.state_key)
-        if not (summary and answer and findings) or self._interrupts.count:
-            return None
-        self._id = next_launch_id(self._started_at, _launch_ids(results, {}))
-        with holding(results, self._executor, batch.manifest.root, {}), self._interrupts.counted():
-            remember_output_files(results.path, batch.output_files)
+            if conclusion := cached:
+                log_decisions(conclusion.decisions)
+                self._progress.say(conclusion.outlook)
+                self._begin_writing(stack, None)
+            else:
+                conclusion = self._plan_and_run(stack)
+                if conclusion.validity and entry == self._cache_entry():
+                    entry.put(conclusion)
+            write_dataset(results, self._read_rows, conclusion.state_key)
             batch.project.known.store()
-            record_owner(results, batch.manifest.path)
-            self._progress.say(answer.outlook)
-            summary.launch_id, summary.started_at = self._id, self._started_at.isoformat()
-            summary.duration_s = time.monotonic() - self._started
-            if deadline := self._options.deadline:
-                summary.deadline = deadline.local.isoformat()
-            self._publish(summary, lambda: write_page(results, findings))
-            self._idle.remember(answer, summary)
-        return summary
+            if not self._attempts.running:
+                self._remove_the_copies()
+            return self._publish(conclusion)
+
+    def _cache_entry(self) -> CacheEntry[Conclusion]:
+        options, executor = self._options, self._executor
+        flags = options.fresh, options.keep_results, bool(options.deadline)
+        settings = flags, executor.name, executor.capabilities, self._earlier_owner
+        return conclusion_entry(self._batch, self._results, settings)
+
+    @cached_property
+    def _runs(self) -> StoredRuns:
+        return read_trials(self._results, update_index=True)
+
+    def _read_rows(self) -> tuple[list[Row], Executions]:
+        executions = self._runs.executions
+        return self._rows or current_rows(read_plan(self._results), executions), executions
+
+    def _plan_and_run(self, stack: ExitStack) -> Conclusion:
+        batch, results, executions = self._batch, self._results, self._runs.executions
+        data_watch = DataWatch(results, batch.scanner)
+        data_watch.adopt(every_execution(executions), batch.jobs)
+        plan = self._plan(executions)
+        if plan.jobs_with_work:
+            self._batch = take_snapshot(batch, results, self._executor)
+            plan = plan if self._batch is batch else self._plan(executions)
+        batch.aliases.store()
+        loop = Loop(
+            plan,
+            self._prepare(plan),
+            self._attempts,
+            executions,
+            self._progress,
+            self._options.parallel,
+            data_watch,
+            self._judge,
+            keep_going=self._options.keep_going,
+        )
+        self._begin_writing(stack, lambda: loop.save_plan(plan.trials))
+        try:
+            self._run_loop(loop)
+        except Exception as error:
+            with suppress(Exception):
+                # Any other error is a bug in tfjobs, so trials run on for the next launch.
+                if isinstance(error, MachineError | OSError):
+                    self._cancel_or_kill()
+                write_dataset(results, lambda: (current_rows(plan.trials, executions), executions))
+            raise
+        if len(plan.work) > _MOST_UNINDEXED_SHARE * len(executions):
+            with suppress(OSError, MachineError):  # This only makes the next command quicker.
+                read_trials(results, update_index=True)
+        self._rows = current_rows(plan.trials, executions)
+        return self._conclude(plan, executions, loop)
+
+    def _begin_writing(self, stack: ExitStack, save_plan: Callable[[], None] | None) -> None:
+        """Takes the folder over. From here on, signals are counted and interrupt no write."""
+        stack.enter_context(self._interrupts.counted())
+        if save_plan:
+            self._results.stale.touch()
+            save_plan()
+        record_owner(self._results, self._batch.manifest.path)
 
     def _plan(self, executions: Executions) -> Plan:
-        fresh, budget = self._options.fresh, self._executor.capacity().memory
         self._judge = judge_for(self._batch, self._results, executions)
         return make_plan(
             self._batch,
             self._results,
             executions,
-            fresh=fresh,
-            now=time.time(),
-            budget=budget,
-            has_the_lock=True,
+            self._judge,
+            fresh=self._options.fresh,
+            budget=self._executor.capacity().memory,
             keep_results=self._options.keep_results,
-            judge=self._judge,
+            has_the_lock=True,
         )
 
     def _prepare(self, plan: Plan) -> Stager:
@@ -254,18 +247,18 @@ class _Launch:
                 record_choice(results, self._executor.name)
         return stager
 
-    def _run_loop(self, loop: Loop, attempts: OpenAttempts) -> None:
+    def _run_loop(self, loop: Loop) -> None:
         try:
             loop.run(self._interrupts)
         finally:
             self._progress.end()
-            attempts.note_which_are_queued()
+            self._attempts.note_which_are_queued()
 
-    def _cancel_or_kill(self, attempts: OpenAttempts) -> None:
+    def _cancel_or_kill(self) -> None:
         try:
-            attempts.cancel_all()
+            self._attempts.cancel_all()
         finally:
-            attempts.abandon()
+            self._attempts.abandon()
 
     def _remove_the_copies(self) -> None:
         """Does the slow part of tidying up early, so that the summary's time includes it."""
@@ -276,18 +269,10 @@ class _Launch:
             remove_large_tree(results.spare_copies)
             remove_tree(results.snapshot)
 
-    def _conclude(
-        self, plan: Plan, executions: Executions, loop: Loop, attempts: OpenAttempts
-    ) -> LaunchSummary:
+    def _conclude(self, plan: Plan, executions: Executions, loop: Loop) -> Conclusion:
         batch, results = self._batch, self._results
-        every_row = current_rows(plan.trials, executions)
-        key = state_key(results, every_row, executions)
-        write_dataset(results, every_row, executions, key)
-        batch.project.known.store()
-        if len(plan.work) > _MOST_UNINDEXED_SHARE * len(executions):
-            with suppress(OSError, MachineError):  # This only makes the next command quicker.
-                read_trials(results, update_index=True)
-        rows = [row for row in every_row if plan.is_asked_for(row.trial)]
+        key = state_key(results, self._rows, executions)
+        rows = [row for row in self._rows if plan.is_asked_for(row.trial)]
         for search in plan.searches:
             search.fail_if_the_metric_is_missing()
         unfinished = [name for name in batch.jobs if not plan.dependencies.has_ended(name)]
@@ -296,7 +281,7 @@ class _Launch:
         checks = run_checks(jobs, rows, results.summaries(), unfinished, renames)
         healthy = all(row.status.is_done for row in rows) and all(c.passed for c in checks)
         healthy &= not blocked and not any(search.has_failed for search in plan.searches)
-        interrupted, has_passed = self._interrupts.by_the_user, self._interrupts.out_of_time
+        has_passed = self._interrupts.out_of_time
         undone = shortfall(plan, loop.scheduler, has_passed=has_passed, fresh=self._options.fresh)
         status = EXIT_DEADLINE if undone.trials else 0 if healthy else EXIT_FAILED
         notes = [f"{path} was damaged, so its trial was run again." for path in plan.damaged_files]
@@ -317,8 +302,6 @@ class _Launch:
                 f"{counted(running, 'trial')} will run on without a launcher. "
                 "`tfjobs launch` takes over, and `tfjobs stop` ends them."
             )
-        if not attempts.running:
-            self._remove_the_copies()
         summary = LaunchSummary(
             name=batch.manifest.name,
             launch_id=self._id,
@@ -326,10 +309,10 @@ class _Launch:
             results=str(results.path),
             report=str(results.report),
             executor=self._executor.name,
-            exit_status=EXIT_INTERRUPTED if interrupted else status,
-            interrupted=interrupted,
+            exit_status=status,
+            interrupted=False,
             started_at=self._started_at.isoformat(),
-            duration_s=time.monotonic() - self._started,
+            duration_s=0,
             counts=counts_of(rows),
             reused=plan.done_already,
             failures=failures_of(results, rows),
@@ -337,13 +320,11 @@ class _Launch:
             checks=checks,
             notes=notes + batch.warnings + self._job_notes(rows, key),
         )
-        if deadline := self._options.deadline:
-            summary.deadline, summary.unfinished = deadline.local.isoformat(), undone.trials
-        self._publish(summary, lambda: write_report(results, every_row, executions, state_key=key))
-        answer = self._idle.answer_of(plan, every_row, key, self._trials_stamp, self._judge)
-        if answer and not self._judge.notes:
-            self._idle.remember(answer, summary)
-        return summary
+        if self._options.deadline:
+            summary.unfinished = undone.trials
+        is_cacheable = key and not status and not self._judge.notes
+        validity = validity_of(plan, self._rows, self._runs, self._judge) if is_cacheable else None
+        return Conclusion(summary, plan.outlook, plan.decisions, key, validity)
 
     def _notes_on_servers(self, rows: Sequence[Row]) -> list[str]:
         servers: dict[str, str] = {}
@@ -361,9 +342,9 @@ class _Launch:
 
     def _job_notes(self, rows: Sequence[Row], state_key: str | None) -> list[str]:
         jobs = {name: planned.job for name, planned in self._batch.jobs.items()}
-        cache, can_fork = Cache(self._results), self._executor.capabilities.can_fork
-        key = f"{state_key} {can_fork} {self._batch.jobs_text}"
-        if state_key and (notes := cache.load("notes", list[str], key)) is not None:
+        can_fork, jobs_text = self._executor.capabilities.can_fork, self._batch.jobs_text
+        entry = Cache(self._results).entry("notes", list[str], state_key, can_fork, jobs_text)
+        if (notes := entry.get()) is not None:
             return notes
         by_job: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
@@ -373,12 +354,17 @@ class _Launch:
             for name, job in jobs.items()
             for note in notes_on(job, by_job[name], can_fork=can_fork)
         ]
-        cache.save("notes", notes, key)
-        return notes
+        return entry.put(notes)
 
-    def _publish(self, summary: LaunchSummary, make_report: Callable[[], object]) -> None:
+    def _publish(self, conclusion: Conclusion) -> LaunchSummary:
         """Writes the summary and the report. A failure goes into the summary, which is not lost."""
-        results = self._results
+        results, summary = self._results, conclusion.summary
+        summary.launch_id, summary.started_at = self._id, self._started_at.isoformat()
+        summary.duration_s = time.monotonic() - self._started
+        if self._interrupts.by_the_user:
+            summary.interrupted, summary.exit_status = True, EXIT_INTERRUPTED
+        if deadline := self._options.deadline:
+            summary.deadline = deadline.local.isoformat()
 
         def save_summary() -> None:
             results.launches.mkdir(exist_ok=True)
@@ -387,10 +373,11 @@ class _Launch:
         try:
             with explaining_a_full_disk(results):
                 save_summary()  # The report reads it.
-                make_report()
+                write_report(results, self._read_rows, state_key=conclusion.state_key)
         except Exception as error:
             why = str(error) if isinstance(error, MachineError) else repr(error)
             summary.error = f"the dataset is complete, but the report was not written: {why}"
             summary.report, summary.exit_status = None, MachineError.exit_status
             with suppress(OSError):
                 save_summary()
+        return summary

@@ -21,6 +21,7 @@ from .trials import expand, repeats_of, value_sets
 
 # After these failures a run's checkpoints are still good, so the next run takes them over.
 _RESUMABLE = (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT, Cause.KILLED, Cause.LOST)
+_UNCHANGED = "nothing that it used has changed since it ran or was kept"
 _CLOCK_SKEW_S = 300.0  # How far a node's clock may be ahead of the launcher's.
 
 
@@ -75,6 +76,7 @@ class Plan:
         self.history = history
         self.trials: list[Trial] = []  # One for each row, also of the jobs that were not chosen.
         self.work: list[Work] = []
+        self.decisions: list[str] = []  # Why each trial runs or is reused, for the log.
         self.damaged_files: list[str] = []
         self.searches: list[RunningSearch] = []
         self._job_order, self._now, self._budget, self._sampler = job_order, now, budget, sampler
@@ -216,7 +218,16 @@ class Plan:
             work = Work(trial, reason) if reason else self._work_for(trial)
         self.work += filter(None, [work])
         self.dependencies.track(trial, has_work=work is not None)
+        self.decisions.append(f"{trial.id} {self._decision(trial, work)}")
         return trial
+
+    def _decision(self, trial: Trial, work: Work | None) -> str:
+        if work:
+            return f"runs: {work.reason}"
+        if trial.given == UNDECIDED or not (run := self.history.current_run(trial)):
+            return f"is blocked: {trial.blocked}" if trial.blocked else "waits for another job"
+        others = ", although other files have" if trial.also_counts else ""
+        return f"reuses run {run.number}: {_UNCHANGED}{others}"
 
     def _set_aside(self, trial: Trial) -> Trial:
         """Returns the trial in a state in which none of its runs so far counts."""

@@ -1,20 +1,22 @@
 """What was worked out from the records, kept in `.cache/` so that it need not be worked out again.
 
-An entry is stored under a key that stands for all that it was made from. It reads as missing if
-the key differs, if other code wrote it, or if it is damaged. Failing to store one is no error.
+An entry's key is derived from the inputs that its user declares. It reads as missing if they
+differ, if other code wrote it, or if it is damaged. Failing to store one is no error.
 """
 
 import hashlib
 import importlib.util
 import json
+import logging
 import os
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from tfjobs_worker import protocol
 from tfjobs_worker.protocol import replacing
@@ -26,6 +28,7 @@ from .folder import ResultsFolder
 T = TypeVar("T")
 _LIBRARIES = ("pydantic", "pyarrow", "optuna")
 _SEAL_BYTES = 32
+_log = logging.getLogger(__name__)
 
 
 def _files_below(folder: Path) -> list[str]:
@@ -46,13 +49,48 @@ def code_version() -> bytes:
                 found.update(file.read())
     for spec in map(importlib.util.find_spec, _LIBRARIES):
         # Size and modification time will do. Another venv's hard link changes the rest.
-        its = Stamp.parse(stamp_at(spec.origin)) if spec and spec.origin else None
-        found.update(repr(its and (its.size, its.mtime_ns)).encode())
+        stamp = Stamp.parse(stamp_at(spec.origin)) if spec and spec.origin else None
+        found.update(repr(stamp and (stamp.size, stamp.mtime_ns)).encode())
     return found.digest()
 
 
-def _seal(key: str, packed: bytes) -> bytes:
-    return hashlib.sha256(b"\0".join([code_version(), key.encode(), packed])).digest()
+@dataclass(frozen=True)
+class CacheEntry(Generic[T]):
+    """One value in the cache. Without a key it is never found, and never stored."""
+
+    path: Path
+    kind: type[T]
+    key: bytes | None
+
+    def _seal(self, packed: bytes) -> bytes:
+        return hashlib.sha256(b"\0".join([code_version(), self.key or b"", packed])).digest()
+
+    def read(self) -> bytes | None:
+        with suppress(OSError):
+            stored = self.path.read_bytes() if self.key else b""
+            if stored[:_SEAL_BYTES] == self._seal(packed := stored[_SEAL_BYTES:]):
+                return zlib.decompress(packed)
+        return None
+
+    def write(self, content: bytes) -> None:
+        packed = zlib.compress(content, 1)
+        with suppress(OSError):
+            self.path.parent.mkdir(exist_ok=True)
+            with replacing(self.path) as file:
+                file.writelines([self._seal(packed), packed])
+
+    def get(self, is_valid: Callable[[T], bool] = lambda _: True) -> T | None:
+        """Returns the value. `is_valid` checks inputs that only computing it brought to light."""
+        content = self.read()
+        value = None if content is None else from_plain(json.loads(content), self.kind)
+        is_a_hit = value is not None and is_valid(value)
+        _log.debug("cache %s: %s", "hit" if is_a_hit else "miss", self.path.name)
+        return value if is_a_hit else None
+
+    def put(self, value: T) -> T:
+        if self.key:
+            self.write(json.dumps(to_plain(value)).encode())
+        return value
 
 
 class Cache:
@@ -61,26 +99,15 @@ class Cache:
     def __init__(self, results: ResultsFolder) -> None:
         self._folder = results.cache
 
-    def read(self, name: str, key: str = "") -> bytes | None:
-        with suppress(OSError):
-            stored = (self._folder / name).read_bytes()
-            if stored[:_SEAL_BYTES] == _seal(key, packed := stored[_SEAL_BYTES:]):
-                return zlib.decompress(packed)
-        return None
+    def entry(self, name: str, kind: type[T], *inputs: object) -> CacheEntry[T]:
+        """Returns the entry for a value that follows from these inputs.
 
-    def write(self, name: str, content: bytes, key: str = "") -> None:
-        packed = zlib.compress(content, 1)
-        with suppress(OSError):
-            self._folder.mkdir(exist_ok=True)
-            with replacing(self._folder / name) as file:
-                file.writelines([_seal(key, packed), packed])
-
-    def load(self, name: str, kind: type[T], key: str = "") -> T | None:
-        content = self.read(name, key)
-        return None if content is None else from_plain(json.loads(content), kind)
-
-    def save(self, name: str, record: object, key: str = "") -> None:
-        self.write(name, json.dumps(to_plain(record)).encode(), key)
+        A Path stands for the files below it, and None for an input that may still change. Any
+        other input stands for its `repr`.
+        """
+        states = [folder_stamps([each]) if isinstance(each, Path) else each for each in inputs]
+        key = None if None in inputs else hashlib.sha256(ascii(states).encode()).digest()
+        return CacheEntry(self._folder / name, kind, key)
 
     def clear(self) -> None:
         with suppress(OSError):

@@ -1,59 +1,35 @@
 """Keeping the Parquet files up to date, without writing those again that would not change."""
 
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from .cache import Cache
 from .folder import DATASETS, ResultsFolder
-from .records import Execution, checksum
-from .rows import Row
+from .records import checksum
+from .rows import ReadRows
 
 
-@dataclass(frozen=True)
-class _Written:
-    state_key: str | None
-    checksums: dict[str, int]  # By table.
-
-
-def write_dataset(
-    results: ResultsFolder,
-    rows: Sequence[Row],
-    executions: Mapping[str, list[Execution]],
-    state_key: str | None = None,
-) -> None:
+def write_dataset(results: ResultsFolder, read: ReadRows, state_key: str | None = None) -> None:
     """Writes the Parquet files from the state that a running launch holds in memory."""
     with results.writing_the_dataset():
-        write_tables(results, rows, executions, state_key)
-        if not any(row.is_open for row in rows):
+        write_tables(results, read, state_key)
+        # A state has a key only once all of its attempts have ended.
+        if state_key or not any(row.is_open for row in read()[0]):
             results.stale.unlink(missing_ok=True)
 
 
-def write_tables(
-    results: ResultsFolder,
-    rows: Sequence[Row],
-    executions: Mapping[str, list[Execution]],
-    state_key: str | None,
-) -> None:
+def write_tables(results: ResultsFolder, read: ReadRows, state_key: str | None) -> None:
     """Replaces the Parquet files if they are out of date. The caller holds the dataset's lock."""
-    if state_key and has_tables_for(results, state_key):
+    cache, before = Cache(results), _checksums(results)
+    if cache.entry("tables", bool, state_key, before).get():
         return
     from .table_files import Segments, write_table_files  # Arrow is slow to import.
 
-    cache = Cache(results)
-    earlier = cache.load("segments", Segments, key=repr(_checksums(results))) or Segments()
-    segments = write_table_files(results, rows, executions, earlier)
-    found = _checksums(results)
-    cache.save("segments", segments, key=repr(found))
-    cache.save("tables", _Written(state_key if segments.are_complete else None, found))
-
-
-def has_tables_for(results: ResultsFolder, state_key: str) -> bool:
-    """Returns whether the Parquet files were written for this state, and are still as written."""
-    written = Cache(results).load("tables", _Written)
-    if written is None or written.state_key != state_key:
-        return False
-    return written.checksums == _checksums(results)
+    earlier = cache.entry("segments", Segments, before).get() or Segments()
+    segments = write_table_files(results, *read(), earlier)
+    after = _checksums(results)
+    cache.entry("segments", Segments, after).put(segments)
+    if segments.are_complete:
+        cache.entry("tables", bool, state_key, after).put(True)
 
 
 def _checksums(results: ResultsFolder) -> dict[str, int]:

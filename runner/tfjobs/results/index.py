@@ -5,6 +5,7 @@ and its records. A trial whose stamp is not there is read from its folder.
 """
 
 import json
+import logging
 import marshal
 from collections import defaultdict
 from contextlib import suppress
@@ -33,7 +34,7 @@ from .records import (
 from .trial import Trial
 from .trial_record import with_inputs
 
-_INDEX = "index"
+_log = logging.getLogger(__name__)
 _STAMP_LENGTH = 32
 # Requests differ in little else, so the rest of them is decoded once for many.
 _OWN_FIELDS = (
@@ -44,7 +45,7 @@ _NAMES = AttemptFiles(Path())
 _READ = tuple(p.name for p in (_NAMES.request, _NAMES.outcome, _NAMES.metrics, _NAMES.memory))
 
 
-class Reading(NamedTuple):
+class StoredRuns(NamedTuple):
     executions: dict[str, list[Execution]]  # By trial id, oldest first.
     stamp: str | None  # What `stamp_of_all` gives until they change, if the index holds them all.
 
@@ -54,7 +55,7 @@ def read_executions(results: ResultsFolder) -> dict[str, list[Execution]]:
     return read_trials(results).executions
 
 
-def read_trials(results: ResultsFolder, *, update_index: bool = False) -> Reading:
+def read_trials(results: ResultsFolder, *, update_index: bool = False) -> StoredRuns:
     found, stamp = _from_folders(results, update_index)
     # These come second, since `clean` packs a run before it removes the folder.
     packed: dict[str, dict[int, Execution]] = defaultdict(dict)
@@ -63,7 +64,7 @@ def read_trials(results: ResultsFolder, *, update_index: bool = False) -> Readin
     for trial_id, by_number in packed.items():
         every = {execution.number: execution for execution in found.get(trial_id, ())} | by_number
         found[trial_id] = [every[number] for number in sorted(every)]
-    return Reading(found, stamp)
+    return StoredRuns(found, stamp)
 
 
 def stamp_of_all(results: ResultsFolder) -> str:
@@ -76,17 +77,17 @@ def stamp_of_all(results: ResultsFolder) -> str:
 def _unpacked(results: ResultsFolder, run: PackedRun) -> Execution:
     folder = execution_folder(results, run.trial_id, run.number)
     execution = Execution(run.number, folder, run.trial, cleaned=True, is_packed=True)
-    for its in run.attempts:
-        files = execution.attempt_files(its.number)
-        execution.attempts.append(Attempt(its.number, files, its.request, its.outcome))
+    for packed in run.attempts:
+        files = execution.attempt_files(packed.number)
+        execution.attempts.append(Attempt(packed.number, files, packed.request, packed.outcome))
     return execution
 
 
-def _from_folders(results: ResultsFolder, update_index: bool) -> Reading:
+def _from_folders(results: ResultsFolder, update_index: bool) -> StoredRuns:
     found: dict[str, list[Execution]] = {}
-    store, top = Cache(results), str(results.trials)
-    began = store.time_ns() if update_index else 0
-    lines = (store.read(_INDEX) or b"").splitlines()
+    index, top = Cache(results).entry("index", bytes), str(results.trials)
+    began = Cache(results).time_ns() if update_index else 0
+    lines = (index.read() or b"").splitlines()
     known, kept = {line[:_STAMP_LENGTH]: line for line in lines}, []
     planned = cache(lambda: {trial.id: trial for trial in read_plan(results)})
     for trial_id in sorted(names_in(top)):
@@ -106,10 +107,12 @@ def _from_folders(results: ResultsFolder, update_index: bool) -> Reading:
             # Within one tick of the clock, a file could change again and keep its stamp.
             if changed_at < began and _count_settled(executions) == attempts:
                 kept.append(stamp + _encoded(executions).encode())
+    hits = len(set(kept).intersection(lines))
+    _log.debug("cache of the trials' runs: %d hits, %d misses", hits, len(found) - hits)
     if update_index and kept != lines:
-        store.write(_INDEX, b"\n".join(kept))
+        index.write(b"\n".join(kept))
     stamps = sha256(b"".join(line[:_STAMP_LENGTH] for line in kept))
-    return Reading(found, stamps.hexdigest() if len(kept) == len(found) else None)
+    return StoredRuns(found, stamps.hexdigest() if len(kept) == len(found) else None)
 
 
 def _stamp(top: str, trial_id: str) -> tuple[bytes, int, int]:
@@ -146,15 +149,15 @@ def _count_settled(executions: list[Execution]) -> int:
 def _encoded(executions: list[Execution]) -> str:
     """Returns the runs as JSON, then the shared part of each request, with tabs between them."""
     runs, shared = [], []
-    for its in executions:
+    for run in executions:
         attempts = []
-        for attempt in its.attempts:
+        for attempt in run.attempts:
             rest = dict(vars(attempt.request))
             own = [rest.pop(name) for name in _OWN_FIELDS]
             attempts.append((attempt.number, attempt.digest, own, to_plain(attempt.outcome)))
             shared.append(rest)
-        trial = replace(its.trial, inputs=()) if its.trial.input_list else its.trial
-        runs.append((its.number, its.cleaned, to_plain(trial), attempts))
+        trial = replace(run.trial, inputs=()) if run.trial.input_list else run.trial
+        runs.append((run.number, run.cleaned, to_plain(trial), attempts))
     return "\t".join(json.dumps(p, default=asdict, separators=(",", ":")) for p in (runs, *shared))
 
 
@@ -176,12 +179,12 @@ def _decoded(results: ResultsFolder, trial_id: str, text: str) -> list[Execution
     executions, parts = [], iter(text.split("\t"))
     for number, cleaned, trial, attempts in json.loads(next(parts)):
         folder = execution_folder(results, trial_id, number)
-        its = Execution(number, folder, from_plain(trial, Trial), cleaned=cleaned)
-        if its.trial.input_list:
-            its.trial = with_inputs(its.record, its.trial)
+        run = Execution(number, folder, from_plain(trial, Trial), cleaned=cleaned)
+        if run.trial.input_list:
+            run.trial = with_inputs(run.record, run.trial)
         for n, digest, own, outcome in attempts:
             request, ended = _request(own, next(parts)), from_plain(outcome, Outcome)
-            its.attempts.append(Attempt(n, its.attempt_files(n), request, ended))
-            its.attempts[-1].digest = digest
-        executions.append(its)
+            run.attempts.append(Attempt(n, run.attempt_files(n), request, ended))
+            run.attempts[-1].digest = digest
+        executions.append(run)
     return executions

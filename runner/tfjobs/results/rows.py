@@ -1,6 +1,6 @@
 """A trial with the execution that counts for it, which is what a row of the results shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -84,6 +84,10 @@ class Row:
         """Each fact as the latest attempt that reported it gave it."""
         reported = [outcome.facts for outcome in self.execution.outcomes] if self.execution else []
         return reduce(Facts.updated, reported) if reported else Facts()
+
+
+# Gives the rows and every trial's runs. That is slow, so it is called only if the cache misses.
+ReadRows = Callable[[], tuple[Sequence[Row], Mapping[str, list[Execution]]]]
 
 
 def current_rows(trials: Sequence[Trial], executions: Mapping[str, list[Execution]]) -> list[Row]:

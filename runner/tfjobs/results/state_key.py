@@ -49,14 +49,14 @@ def state_key(
             lists[id(trial.inputs)] = sha256(ascii(trial.inputs).encode()).hexdigest()
         return replace(trial, inputs=(), input_list=None), lists[id(trial.inputs)]
 
-    def run(its: Execution) -> Any:
-        attempts = [attempt.digest for attempt in its.attempts if attempt.outcome]
-        return its.number, brief(its.trial), its.damage, its.cleaned, attempts
+    def state_of(run: Execution) -> Any:
+        attempts = [attempt.digest for attempt in run.attempts if attempt.outcome]
+        return run.number, brief(run.trial), run.damage, run.cleaned, attempts
 
     stamps = folder_stamps(results.path / name for name in SHARED_RECORDS)
     found = sha256(ascii(stamps).encode())
     planned = ((brief(row.trial), list[Any]()) for row in rows)
-    stored = ((name, list(map(run, executions[name]))) for name in sorted(executions))
+    stored = ((name, list(map(state_of, executions[name]))) for name in sorted(executions))
     for entries in (planned, stored):
         while some := list(islice(entries, _AT_ONCE)):
             found.update(_as_json(some))
