@@ -128,14 +128,14 @@ def test_jobs_that_share_a_cache_within_their_data_run_as_they_always_did(read, 
     (tmp_path / "d").mkdir()
     batch = read(defaults={"data": ["d"], "outputs": ["d/cache"]}, a={}, b={})
     assert [planned.job.upstream for planned in batch.jobs.values()] == [[], []]
-    assert "so neither waits" in batch.warnings[0]
+    assert "so neither waits" in batch.warnings[0].text
 
 
 def test_only_draws_in_what_is_needed_and_says_what_it_leaves_out(read):
     jobs = {"w": {"outputs": ["d"]}, "a": {"data": ["d"]}, "b": needs("a"), "c": needs("b")}
     batch = read(only=["b"], **jobs)
     assert (list(batch.jobs), batch.drawn_in) == (["a", "b"], {"a"})
-    assert [warning[:23] for warning in batch.warnings] == [
+    assert [str(warning)[:23] for warning in batch.warnings] == [
         "a: --only leaves out w,",
         "b: --only leaves out c,",
     ]
@@ -143,7 +143,7 @@ def test_only_draws_in_what_is_needed_and_says_what_it_leaves_out(read):
 
 def test_plan_warns_where_a_trial_takes_less_than_its_values_suggest(read):
     batch = read(a=GRID | {"repeats": 2}, b=GRID | needs(), c=GRID | needs(take="best", per=[]))
-    assert batch.warnings == ["b: it takes only 1 of the 2 repeats of a"]
+    assert list(map(str, batch.warnings)) == ["b: it takes only 1 of the 2 repeats of a"]
 
 
 def job(**keys):

@@ -154,7 +154,7 @@ def test_installs_are_taken_out_and_become_requirements(read, cell, requirements
 def test_advice_is_only_about_what_the_job_lacks(read):
     found = read(notebook("x = 1", "!pip install Some_Thing other\n!apt install graphviz"))
     software = Software.model_construct(requirements=["some-thing==1"], apt=["graphviz"])
-    [advice] = found.notes(software)
+    [advice] = map(str, found.notes(software))
     assert advice.startswith("a.ipynb, cell 2, line 1 installs other, which trials skip")
 
 

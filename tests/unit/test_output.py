@@ -46,7 +46,7 @@ def test_a_secret_is_hidden_however_it_is_split(tmp_path_factory, chunks):
 
 def test_a_line_that_a_kill_cut_short_is_passed_over(tmp_path):
     (tmp_path / "journal").write_text('{"kind": "note", "text": "a"}\n{"kind": "no')
-    assert list(events.read_events(tmp_path / "journal")) == [events.Note("a")]
+    assert list(events.read_events(tmp_path / "journal")) == [events.Noted("a")]
 
 
 @given(st.text("a %\\'\"$`;é#", max_size=8))

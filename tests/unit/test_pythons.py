@@ -31,7 +31,8 @@ NEWER = "later syntax = 1\n"  # No Python reads this, as 3.11 does not read `typ
 )
 def test_each_file_whose_seed_cannot_be_set_is_named(script, path):
     sources = {"train.py": script.encode(), path: f"SEED = 1\n{NEWER}".encode()}
-    [warning] = route_job(sources, Job.model_construct(name="j", run="train.py")).warnings
+    routes = route_job(sources, Job.model_construct(name="j", run="train.py"))
+    [warning] = map(str, routes.warnings)
     assert warning.startswith(f"{path}:2: {THIS} cannot read this")
     assert "seed" in warning
     assert ("install tfjobs on" in warning) == (sys.version_info < (3, 13))
@@ -43,7 +44,7 @@ def test_init_names_the_python_that_cannot_read_a_file(tmp_path):
     with pytest.raises(UsageError, match=f"helper.py:1: {THIS} cannot read this"):
         write_manifest(tmp_path, tmp_path / "helper.py")
     _, [note] = write_manifest(tmp_path, tmp_path / "train.py")
-    assert note.startswith(f"helper.py:1: {THIS} cannot read this")
+    assert note.text.startswith(f"helper.py:1: {THIS} cannot read this")
 
 
 def test_init_does_not_show_the_warnings_of_a_setup_script(tmp_path):

@@ -46,7 +46,8 @@ def printed(*values):
 def scored(*parts, choice="auto", ending="finished"):
     summary = summarise([*(event for part in parts for event in part), events.End(ending)])
     metrics = score(summary.metrics, summary.training, choice).metrics
-    return {name: v for name, v in metrics.items() if name != "loss"}, " ".join(summary.notes)
+    notes = " ".join(map(str, summary.notes))
+    return {name: v for name, v in metrics.items() if name != "loss"}, notes
 
 
 FOLDS = [fit("0"), in_fold(1), fit("1"), in_fold(3)]

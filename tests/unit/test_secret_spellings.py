@@ -114,4 +114,5 @@ def test_names_and_links_among_a_trials_files_are_labelled(tmp_path, monkeypatch
     outcome = without_secrets(run, Outcome(AttemptStatus.SUCCEEDED, 0, 0))
     assert (files / "latest").resolve() == files / "[hidden:A]" / "[hidden:A].txt"
     assert (files / "latest").read_text() == "kept"
-    assert outcome.notes == ["its files were not searched for B, which is not set now."]
+    [note] = outcome.notes
+    assert str(note) == "its files were not searched for B, which is not set now."

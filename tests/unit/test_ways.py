@@ -247,7 +247,7 @@ def test_init_never_takes_a_modules_name_for_a_package(project):
     script = "import sys\nsys.path.append('models')\nimport my_net, left_behind"
     _, requirements, notes = init(project, {"train.py": script, "models/my_net.py": "import cv2"})
     assert requirements == ["opencv-python-headless"]
-    assert ["left_behind" in note for note in notes] == [True]
+    assert ["left_behind" in note.text for note in notes] == [True]
 
 
 @pytest.mark.parametrize(
@@ -334,7 +334,7 @@ def test_a_click_group_needs_a_command_and_init_names_one(project):
 
 def test_a_required_flag_without_a_value_is_pointed_out():
     script = "p.add_argument('--data-set', required=True)\np.parse_args().data_set"
-    assert "data_set at train.py:1 is required" in route(script, {}).warnings[0]
+    assert "data_set at train.py:1 is required" in route(script, {}).warnings[0].text
     assert route(script, {"data_set": "a"}).warnings == []
 
 

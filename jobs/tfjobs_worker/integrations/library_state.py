@@ -78,8 +78,9 @@ def all_open_drawings() -> int:
 def note_lost_drawings(*_: Any) -> None:
     assert Session.current is not None
     Session.current.recorder.note(
+        "figure-incomplete",
         "after a restart, a figure that was still open lacks what training had drawn on it. "
-        "Draw each figure whole, from numbers that the script keeps."
+        "Draw each figure whole, from numbers that the script keeps.",
     )
 
 

@@ -75,12 +75,15 @@ class _Screen:
             self._folder.mkdir(exist_ok=True)
             self._path(number).write_bytes(_as_png(figure))
         except Exception as error:  # A figure that cannot be drawn must not end the trial.
-            self._recorder.note(f"a figure could not be drawn ({type(error).__name__}).")
+            self._recorder.note(
+                "figure-failed", f"a figure could not be drawn ({type(error).__name__})."
+            )
         if number > 2 * _KEPT_AT_EACH_END:
             self._path(number - _KEPT_AT_EACH_END).unlink(missing_ok=True)
         if number == 2 * _KEPT_AT_EACH_END + 1:
             self._recorder.note(
-                f"of the figures shown, only the first and last {_KEPT_AT_EACH_END} are kept."
+                "figures-dropped",
+                f"of the figures shown, only the first and last {_KEPT_AT_EACH_END} are kept.",
             )
 
     def _path(self, number: int) -> Path:

@@ -63,8 +63,9 @@ def note_settings_made_too_late(at_the_fork: Mapping[str, str], recorder: Record
     changed = (name for name, value in os.environ.items() if at_the_fork.get(name) != value)
     if names := sorted(filter(_READ_ON_LOADING.match, changed)):
         recorder.note(
+            "set-too-late",
             f"the script sets {', '.join(names)} too late, since under fork isolation NumPy is "
-            'loaded before it runs. Use the job\'s "env".'
+            'loaded before it runs. Use the job\'s "env".',
         )
 
 

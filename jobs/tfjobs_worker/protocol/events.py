@@ -261,10 +261,12 @@ class Fact(Event, kind="fact"):
 
 
 @dataclass
-class Note(Event, kind="note"):
-    """A sentence for the launch's summary."""
+class Noted(Event, kind="note"):
+    """A warning for the launch's summary. The host makes a `Note` of it."""
 
     text: str
+    code: str = ""
+    place: str = ""
 
 
 @dataclass

@@ -85,7 +85,7 @@ class Arrivals:
                     call = "optimizer" if check.quantity == "learning_rate" else "fit"
                     advice = f"to set what Keras gets, name it '{call}.{check.quantity}'"
                     raise no_effect(check.name, f"{why}; {advice}")
-                self.note(f"{check.name} does not reach Keras as it is: {why}.")
+                self.note("value-changed", f"{check.name} does not reach Keras as it is: {why}.")
         for name, place in delivery.to_be_read.items():
             if (name, "read") not in seen and (name, "used") not in seen:
                 raise no_effect(name, f"it was set at {place}, but the script never read it there")

@@ -35,8 +35,9 @@ def note_if_early(request: Request, recorder: Recorder) -> None:
     """Notes a file that is there already when a fit begins, as in a loop over folds."""
     if request.metrics_file and Path(request.work_dir, request.metrics_file).exists():
         recorder.note(
+            "metrics-file-early",
             f"{request.metrics_file} was written before the last fit. What it holds at the end "
-            "is the score, and is not averaged over models."
+            "is the score, and is not averaged over models.",
         )
 
 

@@ -156,16 +156,25 @@ class Recorder:
     def log(self, values: Mapping[str, Any], epoch: Any = None) -> None:
         for name, value in values.items():
             if value is not None and next(scalars({name: value}), None) is None:
-                self.note(f"{name} was not recorded: it is not a number, text or a short array")
+                self.note(
+                    "unloggable-value",
+                    f"{name} was not recorded: it is not a number, text or a short array",
+                )
             elif isinstance(value, int) and isinstance(storable(value), float):
-                self.note(f"{name} was recorded as infinite: it is too large for a float")
+                self.note(
+                    "unloggable-value",
+                    f"{name} was recorded as infinite: it is too large for a float",
+                )
         whole = None
         with suppress(TypeError, ValueError, OverflowError):
             whole = storable_epoch(int(epoch))
         if whole is not None:
             self.gauges[Gauges.EPOCH] = whole
         elif epoch is not None:
-            self.note("values were recorded without their epoch: it is not a number below 2**53")
+            self.note(
+                "unloggable-epoch",
+                "values were recorded without their epoch: it is not a number below 2**53",
+            )
         loop = places.loop_variables() if "fold" in values else None
         if loop is None and not counters["keys"]:
             self._note_unlabelled_folds(values)
@@ -179,8 +188,9 @@ class Recorder:
             if _REPETITION.search(name) and self._repetitions.setdefault(key, value) != value:
                 self._repetitions[key] = value
                 self.note(
+                    "not-averaged",
                     f"the score of {', '.join(values)} is that of the last {name} alone. "
-                    f"To average over them, log with fold={name}."
+                    f"To average over them, log with fold={name}.",
                 )
 
     def sample_after(self, unit: str, series: str, seconds: float) -> None:
@@ -210,8 +220,8 @@ class Recorder:
     def fact(self, **facts: Unpack[events.WorkerFacts]) -> None:
         self.write(events.Fact(facts))
 
-    def note(self, text: str) -> None:
-        self.write(events.Note(text))
+    def note(self, code: str, text: str, place: str = "") -> None:
+        self.write(events.Noted(text, code, place))
 
     def end(self, end: events.End) -> None:
         self.at_end()

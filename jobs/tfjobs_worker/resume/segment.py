@@ -191,7 +191,7 @@ class Segment:
                 "the whole training; duration_s does"
             )
             if timing.is_only_shown:
-                self.session.recorder.note(f"after a restart, {why}.")
+                self.session.recorder.note("inexact-resume", f"after a restart, {why}.")
             else:
                 self.session.lose_exactness(why)
 

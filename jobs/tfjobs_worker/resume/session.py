@@ -91,7 +91,7 @@ class Session:
     def lose_exactness(self, why: str | None = None) -> None:
         """Without a reason, the cause is that random numbers were drawn anew."""
         if why:
-            self.recorder.note(f"after a restart, {why}.")
+            self.recorder.note("inexact-resume", f"after a restart, {why}.")
         elif self.insists_on_exactness:
             self.mismatch("it uses random ops or a generator, whose position cannot be saved")
         if self.exact:

@@ -15,8 +15,9 @@ class drive:
         if not os.path.isdir(mountpoint):
             at = os.path.join(mountpoint, "MyDrive")
             note(
+                "no-drive",
                 "no Drive was mounted. To put a folder of yours there, give the job "
-                f'"data": [{{"path": "FOLDER", "at": "{at}"}}].'
+                f'"data": [{{"path": "FOLDER", "at": "{at}"}}].',
             )
 
     @staticmethod
@@ -34,7 +35,10 @@ class _Uploads(dict[str, bytes]):
 class files:
     @staticmethod
     def upload(*_arguments: Any, **_options: Any) -> dict[str, bytes]:
-        note("nothing was uploaded. Files that lie beside the notebook can be read by name.")
+        note(
+            "no-upload",
+            "nothing was uploaded. Files that lie beside the notebook can be read by name.",
+        )
         return _Uploads()
 
     @staticmethod

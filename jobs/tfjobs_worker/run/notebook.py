@@ -46,12 +46,12 @@ def display(*values: Any, **_options: Any) -> None:
         print(repr(value))
 
 
-def note(text: str) -> None:
+def note(code: str, text: str) -> None:
     """Tells the user, in the log and in the launch's summary, and names the running line."""
-    text = f"{user_source.current_place()}: {text}"
-    print(text, file=sys.stderr)
+    place = user_source.current_place()
+    print(f"{place}: {text}", file=sys.stderr)
     if Session.current is not None:
-        Session.current.recorder.note(text)
+        Session.current.recorder.note(code, text, place or "")
 
 
 def _draw_bars_as_text(module: Any) -> None:
@@ -100,7 +100,10 @@ def _run_in_a_shell(line: str, expand: Expand, **options: Any) -> Any:
     importlib.invalidate_caches()  # It may have made a module.
     if done.returncode:
         # The line is shown without its variables, which may hold secrets.
-        note(f"`{line.strip()[:80]}` ended with status {done.returncode}, and the trial went on.")
+        note(
+            "shell-failed",
+            f"`{line.strip()[:80]}` ended with status {done.returncode}, and the trial went on.",
+        )
     return done.stdout
 
 
@@ -148,7 +151,10 @@ class Shell:
         try:
             os.chdir(os.path.expanduser(folder))
         except OSError as error:
-            note(f"`%cd {line}` failed ({error.strerror}), and the trial went on where it was.")
+            note(
+                "shell-failed",
+                f"`%cd {line}` failed ({error.strerror}), and the trial went on where it was.",
+            )
         else:
             os.environ["OLDPWD"] = before
 

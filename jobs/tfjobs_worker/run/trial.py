@@ -78,12 +78,15 @@ def _run(
         if isinstance(returned, Mapping):
             recorder.log(returned)
         elif isinstance(returned, int | float):
-            recorder.note("the function returned a bare number: return a dict, to name it")
+            recorder.note(
+                "unnamed-result", "the function returned a bare number: return a dict, to name it"
+            )
         del returned
     for name in values.replaced():
         recorder.note(
+            "value-changed",
             f"the script changes {name} after reading its flags, "
-            "so it may not use the value that the results show."
+            "so it may not use the value that the results show.",
         )
     if request.forked:
         setup.note_settings_made_too_late(environment, recorder)

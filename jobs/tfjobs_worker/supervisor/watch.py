@@ -117,9 +117,9 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
         write_atomically(files.reaped, "0")
 
 
-def _note(files: AttemptFiles, text: str) -> None:
+def _note(files: AttemptFiles, code: str, text: str) -> None:
     with suppress(OSError):  # The host reports a full disk.
-        Journal(files.journal).append(events.Note(text))
+        Journal(files.journal).append(events.Noted(text, code))
 
 
 class _Watch:

@@ -51,7 +51,9 @@ def _top_level_names() -> Iterator[str]:
 class Tracker:
     """Is made before the trial is forked. The trial calls `submit`, and its supervisor the rest."""
 
-    def __init__(self, files: AttemptFiles, request: Request, note: Callable[[str], None]) -> None:
+    def __init__(
+        self, files: AttemptFiles, request: Request, note: Callable[[str, str], None]
+    ) -> None:
         self._files, self._unknown_because = files, request.reads_unknown_because
         self._note, self._view = note, View(files, request, self._is_python, note)
         self._supervisors_end, self._trials_end = socket.socketpair(type=socket.SOCK_DGRAM)
@@ -107,8 +109,9 @@ class Tracker:
         reads = self._view.close(replaced)
         if name := self._view.paths.changed_original:
             self._note(
+                "original-written",
                 f"it writes to your own {name}, not to its copy. Use a relative path, or list a "
-                'folder in "outputs".'
+                'folder in "outputs".',
             )
         reason = self._unknown_because or (None if self._view.paths.is_complete else _TOO_MANY)
         with suppress(OSError):  # Without a record, every file counts.

@@ -51,7 +51,7 @@ class View:
         files: AttemptFiles,
         request: Request,
         is_python: Callable[[int], bool],
-        note: Callable[[str], None],
+        note: Callable[[str, str], None],
     ) -> None:
         self._files, self._request, self._is_python, self._note = files, request, is_python, note
         self._work, self._top = as_folder(request.work_dir), as_folder(request.top_dir)
@@ -322,8 +322,9 @@ class View:
 
     def _say_waiting(self, path: str) -> None:
         self._note(
+            "shared-file",
             f"trials had to take turns, since they all write {path}. They run side by side once "
-            "each writes to its own working folder, or under a name of its own."
+            "each writes to its own working folder, or under a name of its own.",
         )
 
     def _rival_of(self, real: str, writers: Writers) -> str | None:

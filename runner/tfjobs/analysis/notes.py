@@ -1,9 +1,11 @@
 """Warnings and advice for a launch's summary, about things that are not failures."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ..core.digest import canonical
+from ..core.notes import Note
 from ..core.units import MIB, counted, format_duration, format_size
 from ..manifest import Job
 from ..results.rows import Row
@@ -14,24 +16,27 @@ from .text import remark_on_scores
 _MANY_TRIALS = 8
 
 
-def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[str]:
+def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[Note]:
     """Yields the notes about one job's trials. `can_fork` says whether the executor can."""
     succeeded = [row for row in rows if row.status == TrialStatus.SUCCEEDED]
     yield from _best_taken(job, rows)
     # A step that prepares or publishes has no score to record.
     makes_files = job.dependents or (job.upstream and job.outputs)
     if silent := [row for row in succeeded if not (row.metrics or makes_files)]:
-        yield (
+        yield Note(
+            "no-metrics",
             f"{counted(len(silent), 'trial')} recorded no metrics. Keras's fit and evaluate are "
             "recorded automatically; in a custom loop, call tfjobs_worker.log(loss=...), or give "
-            '"metrics" a pattern for what it prints.'
+            '"metrics" a pattern for what it prints.',
         )
     for doubt in sorted(filter(None, {row.facts.test_score_doubt for row in succeeded})):
-        yield (
+        yield Note(
+            "doubtful-test-score",
             f"the test_ metrics are those of the last evaluate, which {doubt}. "
-            "End the script with the evaluate that counts."
+            "End the script with the evaluate that counts.",
         )
-    yield from filter(None, [remark_on_scores(succeeded)])
+    if remark := remark_on_scores(succeeded):
+        yield Note("last-model-score", remark)
     yield from _averaged_by_a_guess(job, succeeded)
     yield from _not_averaged(succeeded)
     yield from _identical_repeats(succeeded)
@@ -43,58 +48,70 @@ def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[str]:
     yield from _noted_by_trials(rows)
 
 
-def _noted_by_trials(rows: Sequence[Row]) -> Iterator[str]:
+def _noted_by_trials(rows: Sequence[Row]) -> Iterator[Note]:
     ended = [row.execution.outcomes for row in rows if row.execution and row.execution.outcomes]
-    counts: Counter[str] = Counter()
-    for outcomes in ended:
-        counts.update({note: 1 for outcome in outcomes for note in outcome.notes})
-    for note, count in list(counts.items())[:5]:
-        yield note if count == len(ended) else f"{note} ({count:,} of {len(ended):,} trials)"
+    # Notes are counted by what they print, since those of earlier formats have no code.
+    by_trial = [{str(note): note for o in outcomes for note in o.notes} for outcomes in ended]
+    notes = {text: note for found in by_trial for text, note in found.items()}
+    for text, note in list(notes.items())[:5]:
+        count = sum(text in found for found in by_trial)
+        share = f" ({count:,} of {len(ended):,} trials)" if count < len(ended) else ""
+        yield replace(note, text=note.text + share)
 
 
-def _best_taken(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+def _best_taken(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
     for need in (need for need in job.needs if need.take == "best"):
         # All trials that take the same share one tuple of inputs, which may be long.
         given = {id(row.trial.inputs): row.trial.inputs for row in rows}.values()
         taken = {its.trial_id: None for each in given for its in each if its.place == need.place}
         if need.per and len(taken) > 1:
-            yield f"it takes the best of {need.job} for each {' and '.join(need.per)}."
+            yield Note(
+                "best-taken",
+                f"it takes the best of {need.job} for each {' and '.join(need.per)}.",
+                "info",
+            )
         else:
-            yield from (f"it takes {trial_id}, the best of {need.job}." for trial_id in taken)
+            yield from (
+                Note("best-taken", f"it takes {trial_id}, the best of {need.job}.", "info")
+                for trial_id in taken
+            )
 
 
-def _averaged_by_a_guess(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+def _averaged_by_a_guess(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
     averaged = (row.score for row in rows if row.score.rule == ScoreRule.MEAN)
     names = sorted({name for score in averaged for name in doubtful_loops(score.models)})
     if names and job.score == "auto":
-        yield (
+        yield Note(
+            "guessed-mean",
             f"the score is the mean over the loop on {', '.join(names[:5])}, whose models look "
-            'alike. If it compares settings, see models.parquet, and set "score" to "best".'
+            'alike. If it compares settings, see models.parquet, and set "score" to "best".',
         )
 
 
-def _not_averaged(rows: Sequence[Row]) -> Iterator[str]:
+def _not_averaged(rows: Sequence[Row]) -> Iterator[Note]:
     averaged = (row.training for row in rows if row.training and row.score.rule == ScoreRule.MEAN)
     if names := sorted({name for training in averaged for name in training["overwritten"]}):
-        yield (
+        yield Note(
+            "not-averaged",
             f"the score of {', '.join(names[:5])} is the last of several values, not their mean, "
-            "since they could not be matched to the models. To average them, log each with fold=."
+            "since they could not be matched to the models. To average them, log each with fold=.",
         )
 
 
-def _identical_repeats(rows: Sequence[Row]) -> Iterator[str]:
+def _identical_repeats(rows: Sequence[Row]) -> Iterator[Note]:
     settings: dict[str, list[str]] = defaultdict(list)
     for row in rows:
         if row.metrics:
             settings[canonical(row.trial.values)].append(canonical(row.metrics))
     if same := sum(len(found) > 1 and len(set(found)) == 1 for found in settings.values()):
-        yield (
+        yield Note(
+            "identical-repeats",
             f"the repeats of {counted(same, 'setting')} came out identical, so they show no "
-            "spread. If the script fixes its own seed, remove that or name it SEED at the top."
+            "spread. If the script fixes its own seed, remove that or name it SEED at the top.",
         )
 
 
-def _values_without_effect(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+def _values_without_effect(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
     """Notes values that changed no metric. `plan` reads only the source, so it can miss these."""
     for name in dict.fromkeys([*job.grid, *(name for case in job.cases for name in case)]):
         otherwise_alike: dict[str, list[Row]] = defaultdict(list)
@@ -104,26 +121,31 @@ def _values_without_effect(job: Job, rows: Sequence[Row]) -> Iterator[str]:
                 otherwise_alike[others].append(row)
         compared = [group for group in otherwise_alike.values() if len(group) > 1]
         if compared and all(len({canonical(r.metrics) for r in group}) == 1 for group in compared):
-            yield (
+            yield Note(
+                "no-effect",
                 f"every value of {name} gave exactly the same final metrics. If it should matter, "
-                "see whether the script uses it."
+                "see whether the script uses it.",
             )
 
 
-def _leaks(rows: Sequence[Row]) -> Iterator[str]:
+def _leaks(rows: Sequence[Row]) -> Iterator[Note]:
     measured = [(row.leak, row.execution) for row in rows if row.leak and row.execution]
     if leaking := [(leak.mib_per_step, leak, e) for leak, e in measured if leak.mib_per_step]:
         rate, leak, execution = max(leaking, key=lambda found: found[0])
         limit = execution.attempts[-1].request.memory_limit
         steps = leak.steps + max(0, round((limit / MIB - leak.last_mib) / rate))
-        yield (
+        yield Note(
+            "memory-leak",
             f"memory leaks in {counted(len(leaking), 'trial')}, by up to {rate:.1f} MiB each "
             f"{leak.unit}: one process would hit the {format_size(limit)} limit after about "
-            f"{counted(steps, leak.unit)}. `tfjobs diagnose` names the line."
+            f"{counted(steps, leak.unit)}. `tfjobs diagnose` names the line.",
         )
     if slowing := [leak for leak, _ in measured if leak.slowdown]:
         worst = max(slowing, key=lambda leak: leak.slowdown or 0)
-        yield f"{worst.unit}s slow down: the last take {worst.slowdown:.1f} times the first."
+        yield Note(
+            "slowdown",
+            f"{worst.unit}s slow down: the last take {worst.slowdown:.1f} times the first.",
+        )
 
 
 def _first_few(reasons: Iterable[str | None]) -> list[str]:
@@ -131,15 +153,17 @@ def _first_few(reasons: Iterable[str | None]) -> list[str]:
     return list(dict.fromkeys(filter(None, reasons)))[:3]
 
 
-def _recycling(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+def _recycling(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
     asked_for = "recycle" in job.remedies or bool(job.recycle and job.recycle.model_fields_set)
     leaks = any(row.leak and row.leak.mib_per_step for row in rows)
     matters = asked_for or leaks or job.checkpoints.model_fields_set
     stops = (row.facts.cannot_checkpoint or "" for row in rows)
     for reason in _first_few(why for why in stops if matters or "max_disk" in why):
-        yield f"checkpoints and recycling stopped, because {reason}."
+        yield Note("checkpoints-stopped", f"checkpoints and recycling stopped, because {reason}.")
     for reason in _first_few(row.facts.recycle_declined for row in rows):
-        yield f"a recycle was due but could not be made, because {reason}."
+        yield Note(
+            "recycle-declined", f"a recycle was due but could not be made, because {reason}."
+        )
     executions = [
         row.execution for row in rows if row.execution and row.status == TrialStatus.SUCCEEDED
     ]
@@ -151,23 +175,29 @@ def _recycling(job: Job, rows: Sequence[Row]) -> Iterator[str]:
     }
     for in_a_loop, what in list(mismatches)[:3]:
         without = "recycling its loops" if in_a_loop else "recycling"
-        yield f"a trial was started over without {without}, because after the restart {what}."
+        yield Note(
+            "started-over",
+            f"a trial was started over without {without}, because after the restart {what}.",
+        )
     if inexact := sum(not e.outcomes[-1].facts.resumed_exactly for e in executions):
-        yield (
+        yield Note(
+            "inexact-resume",
             f"{counted(inexact, 'trial')} went on from a checkpoint with other random draws or "
-            "times than an undisturbed run would have had; see the column resumed_exactly."
+            "times than an undisturbed run would have had; see the column resumed_exactly.",
         )
 
 
-def _start_up(job: Job, rows: Sequence[Row]) -> Iterator[str]:
+def _start_up(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
     """Suggests fork isolation where importing TensorFlow took much of the trials' time."""
     if job.isolation == "fork" or len(rows) < _MANY_TRIALS:
         return
     importing = sum(row.facts.startup_s or 0 for row in rows)
     total = sum(o.duration_s for row in rows if row.execution for o in row.execution.outcomes)
     if importing > 0.4 * total:
-        yield (
+        yield Note(
+            "slow-import",
             f"{importing / total:.0%} of the trials' time went on importing TensorFlow. "
             f'"isolation": "fork" would save about {format_duration(importing)} of their '
-            f"{format_duration(total)}."
+            f"{format_duration(total)}.",
+            "info",
         )

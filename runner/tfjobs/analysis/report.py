@@ -16,6 +16,7 @@ from tfjobs_worker.protocol import replacing
 from ..core.averages import mean
 from ..core.digest import digest
 from ..core.goals import goal_of
+from ..core.notes import Note
 from ..core.terminal import printable
 from ..core.units import format_duration
 from ..results.cache import Cache
@@ -152,7 +153,7 @@ def write_report(
         live=live,
         now=time.time,
         summary=summary,
-        notes=_notes(summary.notes if summary else [], found.remark),
+        notes=_notes(summary.note_records if summary else [], found.remark),
         counts=counts,
         total=sum(counts.values()),
         trial_time=found.trial_time,
@@ -206,11 +207,11 @@ def _job(rows: Sequence[Row], metrics: Sequence[str], index: int, live: Live | N
     }
 
 
-def _notes(of_the_launch: list[str], remark: str | None) -> list[str]:
+def _notes(of_the_launch: list[Note], remark: str | None) -> list[str]:
     """Returns the notes to show. The remark on scores is there even if no launch has made it."""
     shown = of_the_launch[:_MOST_NOTES]
-    is_new = remark and not any(note.endswith(remark) for note in shown)
-    return [remark, *shown] if remark and is_new else shown
+    missing = [remark] if remark and all(note.text != remark for note in shown) else []
+    return [*missing, *map(str, shown)]
 
 
 def _chart_library() -> Iterator[str]:

@@ -13,6 +13,7 @@ from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, script_of
 
 from ..core.errors import UsageError
 from ..core.files import STAMP
+from ..core.notes import Note
 from ..core.shipped import shipped
 from ..manifest import Job
 from ..source.config_formats import LARGEST, SUFFIXES
@@ -121,7 +122,7 @@ def software_for(folder: Path, run: str) -> dict[str, Any]:
     return {"requirements": requirements} if requirements else {}
 
 
-def write_manifest(folder: Path, script: Path) -> tuple[list[Offer], list[str]]:
+def write_manifest(folder: Path, script: Path) -> tuple[list[Offer], list[Note]]:
     """Writes manifest.json. Returns the values that it could set, and notes on its packages."""
     found = _read(folder, script)
     if problem := found.program.unparsed.get(script_of(found.entry)):

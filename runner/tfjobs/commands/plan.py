@@ -9,6 +9,7 @@ from .. import executors
 from ..analysis.summary import blocked_lines
 from ..analysis.text import label
 from ..core.errors import MachineError
+from ..core.notes import Note
 from ..core.units import counted
 from ..launching.batch import read_batch, require_runnable, results_for
 from ..launching.history import judge_for, log_decisions, make_plan
@@ -41,7 +42,7 @@ def run(
         require_runnable(batch, engine)
         budget = engine.capacity().memory
     except MachineError as error:
-        notes.append(str(error))
+        notes.append(Note("executor-unavailable", str(error)))
     executions = read_rows(results)[1]
     judge = judge_for(batch, results, executions)
     found = make_plan(
@@ -71,7 +72,8 @@ def run(
                     "trials": listed,
                     "to_be_chosen": to_be_chosen,
                     "values": values,
-                    "notes": notes,
+                    "notes": [str(note) for note in notes],
+                    "note_records": [asdict(note) for note in notes],
                 }
             )
         )

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..core.errors import UsageError
+from ..core.notes import Note
 from ..core.units import format_size
 from ..executors.base import Executor
 from ..files.data import DataScan, DataScanner
@@ -43,7 +44,7 @@ class PlannedJob:
     routes: Routes
     provenance: Provenance
     data: dict[str, DataScan]  # By the path as the manifest has it.
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @cached_property
     def version(self) -> JobVersion:
@@ -76,12 +77,12 @@ class Batch:
     drawn_in: frozenset[str] = frozenset()  # The jobs that --only did not choose itself.
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Note]:
         return [
-            f"{name}: {text}"
+            note.for_job(name)
             for name, job in self.jobs.items()
-            for text in (*self.manifest.warnings.get(name, ()), *job.routes.warnings, *job.notes)
-        ] + [f"{name}: {text}" for name in self.jobs for text in self._about_other_jobs(name)]
+            for note in (*self.manifest.warnings.get(name, ()), *job.routes.warnings, *job.notes)
+        ] + [note.for_job(name) for name in self.jobs for note in self._about_other_jobs(name)]
 
     @property
     def jobs_text(self) -> str:
@@ -101,14 +102,20 @@ class Batch:
         its = self.jobs[job]
         return baseline_of(its.job, its.routes, self.layout, its.data, provenance_id, contents_id)
 
-    def _about_other_jobs(self, name: str) -> Iterator[str]:
+    def _about_other_jobs(self, name: str) -> Iterator[Note]:
         job = self.jobs[name].job
         for need in job.needs:
             yield from surprises(job, need, self.jobs[need.job].job)
         if writers := [other for other in job.data_writers if other not in self.jobs]:
-            yield f"--only leaves out {', '.join(writers)}, so it gets its data as last written"
+            yield Note(
+                "job-left-out",
+                f"--only leaves out {', '.join(writers)}, so it gets its data as last written",
+            )
         if dependents := [other for other in job.dependents if other not in self.jobs]:
-            yield f"--only leaves out {', '.join(dependents)}, which may have to run again"
+            yield Note(
+                "job-left-out",
+                f"--only leaves out {', '.join(dependents)}, which may have to run again",
+            )
 
 
 def read_batch(

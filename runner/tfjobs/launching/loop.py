@@ -9,6 +9,7 @@ from typing import assert_never
 
 from ..analysis.summary import blocked_lines
 from ..core.errors import disk_full
+from ..core.notes import Note
 from ..planning import actions, events
 from ..planning.ids import AttemptId
 from ..planning.plan import Plan
@@ -237,9 +238,9 @@ class Loop:
     def _report_data_change(self, report: actions.ReportDataChange) -> None:
         change = report.change
         name = change.version.job.name
-        note = change_note(change.paths, change.invalidated_runs, continues=report.job_continues)
-        notes = self._batch.jobs[name].notes
+        text = change_note(change.paths, change.invalidated_runs, continues=report.job_continues)
+        note, notes = Note("data-changed", text), self._batch.jobs[name].notes
         if change.invalidated_runs or note not in notes:
             notes.append(note)
-            self._progress.say(f"{name}: {note}")
+            self._progress.say(f"{name}: {text}")
         self._progress.expect(report.trials_left)

@@ -25,6 +25,7 @@ from ..core.errors import (
     os_errors_as_machine_errors,
 )
 from ..core.files import remove_large_tree, remove_tree
+from ..core.notes import Note
 from ..core.units import counted, format_duration
 from ..executors.base import Executor
 from ..executors.registry import fallback_reason, record_choice
@@ -284,24 +285,41 @@ class _Launch:
         has_passed = self._interrupts.out_of_time
         undone = shortfall(plan, loop.scheduler, has_passed=has_passed, fresh=self._options.fresh)
         status = EXIT_DEADLINE if undone.trials else 0 if healthy else EXIT_FAILED
-        notes = [f"{path} was damaged, so its trial was run again." for path in plan.damaged_files]
+        notes = [
+            Note("damaged-file", f"{path} was damaged, so its trial was run again.")
+            for path in plan.damaged_files
+        ]
         notes += [
-            f"{job}: its other trials were not started, since they would fail in the same way."
-            + " --keep-going runs them all the same." * (job in loop.scheduler.futile_jobs)
+            Note(
+                "job-abandoned",
+                "its other trials were not started, since they would fail in the same way."
+                + " --keep-going runs them all the same." * (job in loop.scheduler.futile_jobs),
+                job=job,
+            )
             for job in sorted(loop.scheduler.abandoned_jobs)
         ]
-        notes += sorted({f"{s.job.name}: {s.ended_early}" for s in plan.searches if s.ended_early})
+        ended = sorted({(s.job.name, s.ended_early) for s in plan.searches if s.ended_early})
+        notes += [Note("search-ended", why, job=job) for job, why in ended]
         notes += self._judge.notes + plan.notes + undone.notes + self._stager.notes
         notes += self._notes_on_servers(rows)
         if self._earlier_owner:
             notes.append(
-                f"this folder held the results of {self._earlier_owner}, now in its history."
+                Note(
+                    "folder-taken-over",
+                    f"this folder held the results of {self._earlier_owner}, now in its history.",
+                    "info",
+                )
             )
         if running := sum(row.is_open for row in rows):
             notes.append(
-                f"{counted(running, 'trial')} will run on without a launcher. "
-                "`tfjobs launch` takes over, and `tfjobs stop` ends them."
+                Note(
+                    "still-running",
+                    f"{counted(running, 'trial')} will run on without a launcher. "
+                    "`tfjobs launch` takes over, and `tfjobs stop` ends them.",
+                    "info",
+                )
             )
+        notes += batch.warnings + self._job_notes(rows, key)
         summary = LaunchSummary(
             name=batch.manifest.name,
             launch_id=self._id,
@@ -318,7 +336,8 @@ class _Launch:
             failures=failures_of(results, rows),
             blocked=blocked,
             checks=checks,
-            notes=notes + batch.warnings + self._job_notes(rows, key),
+            notes=[str(note) for note in notes],
+            note_records=notes,
         )
         if self._options.deadline:
             summary.unfinished = undone.trials
@@ -326,7 +345,7 @@ class _Launch:
         validity = validity_of(plan, self._rows, self._runs, self._judge) if is_cacheable else None
         return Conclusion(summary, plan.outlook, plan.decisions, key, validity)
 
-    def _notes_on_servers(self, rows: Sequence[Row]) -> list[str]:
+    def _notes_on_servers(self, rows: Sequence[Row]) -> list[Note]:
         servers: dict[str, str] = {}
         for row in rows:
             if row.execution and self._batch.jobs[row.trial.job].job.max_age is None:
@@ -335,22 +354,26 @@ class _Launch:
                 ):
                     servers.setdefault(row.trial.job, server)
         return [
-            f"{job}: it reads from the network ({server}), so each launch runs it again. "
-            '"max_age" says how long its results hold.'
+            Note(
+                "reads-network",
+                f"it reads from the network ({server}), so each launch runs it again. "
+                '"max_age" says how long its results hold.',
+                job=job,
+            )
             for job, server in servers.items()
         ]
 
-    def _job_notes(self, rows: Sequence[Row], state_key: str | None) -> list[str]:
+    def _job_notes(self, rows: Sequence[Row], state_key: str | None) -> list[Note]:
         jobs = {name: planned.job for name, planned in self._batch.jobs.items()}
         can_fork, jobs_text = self._executor.capabilities.can_fork, self._batch.jobs_text
-        entry = Cache(self._results).entry("notes", list[str], state_key, can_fork, jobs_text)
+        entry = Cache(self._results).entry("notes", list[Note], state_key, can_fork, jobs_text)
         if (notes := entry.get()) is not None:
             return notes
         by_job: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
             by_job[row.trial.job].append(row)
         notes = [
-            f"{name}: {note}"
+            note.for_job(name)
             for name, job in jobs.items()
             for note in notes_on(job, by_job[name], can_fork=can_fork)
         ]

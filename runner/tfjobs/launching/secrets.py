@@ -17,6 +17,7 @@ from tfjobs_worker.protocol import ScriptEnding, replacing
 from tfjobs_worker.protocol.secrets import HIDDEN, HidingStream, Secrets
 
 from ..core.files import remove_tree
+from ..core.notes import Note
 from ..core.units import MIB
 from ..results.outcome import Facts, Outcome
 from ..results.records import Execution
@@ -36,7 +37,12 @@ def without_secrets(execution: Execution, outcome: Outcome) -> Outcome:
     credentials, notes, removed = secrets.credentials, list(outcome.notes), {}
     remove_tree(execution.checkpoints / "partial")  # A kill may have come before its encryption.
     if unknown := [name for name in names if name not in secrets.values]:
-        notes.append(f"its files were not searched for {', '.join(unknown)}, which is not set now.")
+        notes.append(
+            Note(
+                "secret-unchecked",
+                f"its files were not searched for {', '.join(unknown)}, which is not set now.",
+            )
+        )
     for path in _entries(execution.files) if credentials else ():
         shown = credentials.label(os.path.relpath(path, execution.work_dir))
         if path.is_symlink():
@@ -49,7 +55,12 @@ def without_secrets(execution: Execution, outcome: Outcome) -> Outcome:
                 removed[shown] = name
                 continue
             _hide_in(path, credentials)
-            notes.append(f"{shown} has {HIDDEN} where the script wrote the value of {name}.")
+            notes.append(
+                Note(
+                    "secret-hidden",
+                    f"{shown} has {HIDDEN} where the script wrote the value of {name}.",
+                )
+            )
         if (labelled := credentials.label(path.name)) != path.name:
             path.rename(path.with_name(labelled))
     outcome = replace(outcome, notes=notes, error=outcome.error and secrets.hide(outcome.error))
@@ -64,7 +75,7 @@ def _after_removing(removed: dict[str, str], outcome: Outcome) -> Outcome:
         "`outputs`. If the value is no secret, give it in `env`"
     )
     if outcome.status is AttemptStatus.FAILED:
-        return replace(outcome, notes=[*outcome.notes, f"{problem}."])
+        return replace(outcome, notes=[*outcome.notes, Note("secret-removed", f"{problem}.")])
     if not outcome.status.is_done:  # The next attempt makes the file again.
         return outcome
     facts = outcome.facts.updated(Facts(ending=ScriptEnding.REFUSED))

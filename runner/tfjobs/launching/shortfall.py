@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from ..core.notes import Note
 from ..core.units import counted, format_duration
 from ..planning.durations import saved_progress
 from ..planning.plan import Plan, Work
@@ -12,7 +13,7 @@ from ..planning.scheduler import Scheduler
 @dataclass(frozen=True)
 class Shortfall:
     trials: int = 0
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def shortfall(plan: Plan, scheduler: Scheduler, *, has_passed: bool, fresh: bool) -> Shortfall:
@@ -33,18 +34,32 @@ def shortfall(plan: Plan, scheduler: Scheduler, *, has_passed: bool, fresh: bool
     for job in plan.jobs:
         if count := len(by_job[job]) + unchosen[job]:
             total += count
-            notes.append(f"{job}: the deadline left {_how_far(by_job[job], count)}.")
+            notes.append(
+                Note(
+                    "deadline-reached",
+                    f"the deadline left {_how_far(by_job[job], count)}.",
+                    "info",
+                    job,
+                )
+            )
         if too_long := [s for work in by_job[job] if gate and (s := gate.hopeless(work))]:
             notes.append(
-                f"{job}: {counted(len(too_long), 'trial')} will never finish under this deadline, "
-                f"taking {format_duration(min(too_long))} or more with no checkpoint to go on "
-                "from. Launch once with more time, or see docs/reference/loops.md "
-                "for what gets checkpoints."
+                Note(
+                    "deadline-too-short",
+                    f"{counted(len(too_long), 'trial')} will never finish under this deadline, "
+                    f"taking {format_duration(min(too_long))} or more with no checkpoint to go on "
+                    "from. Launch once with more time, or see docs/reference/loops.md "
+                    "for what gets checkpoints.",
+                    job=job,
+                )
             )
     if total and fresh:
         notes.append(
-            "another launch with --fresh begins every trial again. To go on, leave it out; "
-            '"max_age" renews results without discarding checkpoints.'
+            Note(
+                "fresh-discards",
+                "another launch with --fresh begins every trial again. To go on, leave it out; "
+                '"max_age" renews results without discarding checkpoints.',
+            )
         )
     return Shortfall(total, notes)
 

@@ -12,6 +12,7 @@ from tfjobs_worker.protocol import Request, plain_name, write_record
 
 from ..core.deadline import Deadline
 from ..core.files import remove_tree
+from ..core.notes import Note
 from ..executors.base import AttemptSpec, Executor, Runtime, Say
 from ..files import workdir
 from ..manifest import Job
@@ -56,7 +57,7 @@ class Stager:
     ) -> None:
         self.batch, self.results, self.executor = batch, results, executor
         self.runtimes: dict[str, Runtime] = {}  # Of the jobs that have been prepared.
-        self.notes: list[str] = []  # For the summary.
+        self.notes: list[Note] = []  # For the summary.
         self._launch_id, self._step_limit = launch_id, step_limit
         self._versions = Versions(batch, results)
         self._deadline, self._sequence = deadline, itertools.count()
@@ -66,7 +67,8 @@ class Stager:
     def set_up(self) -> None:
         """Stores the code and each job's provenance, and creates its `outputs` folders."""
         self._keep_code()
-        self.notes += filter(None, [self._versions.git.problem])  # Asked while the copy is new.
+        if problem := self._versions.git.problem:  # Asked while the copy is new.
+            self.notes.append(Note("git-unreadable", problem))
         for planned in self.batch.jobs.values():
             write_provenance(self.results, planned.provenance)
             record_claims(self.results, planned.job.name, self.executor.claims_of(planned.job))

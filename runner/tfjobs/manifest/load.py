@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from tfjobs_worker.protocol import plain_name
 
 from ..core.errors import UsageError
+from ..core.notes import Note
 from .data import overlaps
 from .explain import explain
 from .fields import Surroundings
@@ -41,7 +42,7 @@ class Manifest:
     document: Document
     indices: dict[str, int]
     slurm: Slurm = field(default_factory=Slurm)
-    warnings: dict[str, list[str]] = field(default_factory=dict)  # The keys are job names.
+    warnings: dict[str, list[Note]] = field(default_factory=dict)  # The keys are job names.
     kubernetes: Kubernetes = field(default_factory=Kubernetes)
 
     @property
@@ -253,15 +254,16 @@ def _merge(software: Software, defaults: JobKeys, own: JobKeys) -> Job | None:
     return job.model_copy(update={"name": name, "needs": needs})
 
 
-def _overridden_params(defaults: JobKeys, own: JobKeys) -> Iterator[str]:
+def _overridden_params(defaults: JobKeys, own: JobKeys) -> Iterator[Note]:
     """Yields a warning for each of a job's own values that loses to a case from `defaults`."""
     inherited = [] if "cases" in own.model_fields_set else defaults.cases
     for name, value in own.params.items():
         if count := sum(name in case and case[name] != value for case in inherited):
-            yield (
+            yield Note(
+                "params-overridden",
                 f"its `params` set {name} to {json.dumps(value)}, but the `cases` in `defaults` "
                 f"override that in {count} of {len(inherited)}; to keep it, give the job `cases` "
-                "of its own, such as [{}]"
+                "of its own, such as [{}]",
             )
 
 

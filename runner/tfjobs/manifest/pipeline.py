@@ -12,6 +12,7 @@ from pathlib import Path
 from tfjobs_worker.protocol import plain_name
 
 from ..core.goals import goal_of
+from ..core.notes import Note
 from .model import Job
 from .needs import INPUTS, HandedValue, Need
 from .paths import on_host
@@ -67,7 +68,7 @@ class Linker:
     ) -> None:
         self._jobs, self._root, self._report = {job.name: job for job in jobs}, root, report
         self._all_are_valid = all_are_valid
-        self.warnings: dict[str, list[str]] = defaultdict(list)
+        self.warnings: dict[str, list[Note]] = defaultdict(list)
 
     def link(self) -> list[Job]:
         """Returns the linked jobs, in the order given."""
@@ -130,8 +131,11 @@ class Linker:
             if mutual := [writer for writer in writers if name in behind[writer]]:
                 found[name] = [writer for writer in writers if writer not in mutual]
                 self.warnings[name].append(
-                    f"it and {', '.join(mutual)} write one another's `data`, so neither waits; "
-                    "to order them, list a folder in `outputs` only in the job that writes it"
+                    Note(
+                        "mutual-data",
+                        f"it and {', '.join(mutual)} write one another's `data`, so neither waits; "
+                        "to order them, list a folder in `outputs` only in the job that writes it",
+                    )
                 )
         return found
 

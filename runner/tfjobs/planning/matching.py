@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tfjobs_worker.protocol import plain_name
 
 from ..core.digest import canonical
+from ..core.notes import Note
 from ..manifest import Job
 from ..manifest.needs import Need
 from ..results.trial import Values
@@ -101,10 +102,13 @@ def why_no_best(job: Job, need: Need, upstream: Job) -> str | None:
     return None
 
 
-def surprises(job: Job, need: Need, upstream: Job) -> Iterator[str]:
+def surprises(job: Job, need: Need, upstream: Job) -> Iterator[Note]:
     """Yields a warning wherever a trial takes something else than its values suggest."""
     if need.take == "matching" and job.repeats < upstream.repeats:
-        yield f"it takes only {job.repeats} of the {upstream.repeats} repeats of {need.job}"
+        yield Note(
+            "fewer-repeats",
+            f"it takes only {job.repeats} of the {upstream.repeats} repeats of {need.job}",
+        )
 
 
 def _varying(settings: list[Values]) -> list[str]:

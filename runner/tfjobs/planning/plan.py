@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from ..core.digest import canonical
+from ..core.notes import Note
 from ..core.units import counted, format_duration
 from ..manifest.pipeline import in_running_order, reachable
 from ..results.states import Cause, TrialStatus
@@ -114,10 +115,13 @@ class Plan:
         return trial.job in self.jobs and trial.id not in self._carried
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return [
-            f"the table no longer has {counted(count, 'finished trial')} of earlier commands "
-            f"({why}). To have them back, give their values again. history.parquet keeps them."
+            Note(
+                "trials-dropped",
+                f"the table no longer has {counted(count, 'finished trial')} of earlier commands "
+                f"({why}). To have them back, give their values again. history.parquet keeps them.",
+            )
             for why, count in Counter(self._dropped.values()).items()
         ]
 

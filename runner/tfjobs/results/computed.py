@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from tfjobs_worker.protocol import events
 
+from ..core.notes import Note
 from .scores import Metrics, Training
 
 _NO_MODEL = -1
@@ -35,7 +36,7 @@ class Found:
     overall: Metrics = field(default_factory=dict)
     last: Metrics = field(default_factory=dict)
     """What the trial has under the rules `single` and `last`."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 class ComputedScores:
@@ -82,8 +83,12 @@ class ComputedScores:
         }
         if passed_over:
             found.notes.append(
-                f"not taken as scores: {', '.join(list(passed_over.values())[-4:])}. To record "
-                "one, call tfjobs_worker.log, or print it and give the job `metrics.patterns`."
+                Note(
+                    "not-a-score",
+                    f"not taken as scores: {', '.join(list(passed_over.values())[-4:])}. To record "
+                    "one, call tfjobs_worker.log, or print it and give the job `metrics.patterns`.",
+                    "info",
+                )
             )
         return found
 
@@ -121,7 +126,7 @@ def _without_clash(name: str, taken: Collection[str]) -> str:
     return f"sklearn_{name}" if name in taken else name
 
 
-def _named(sites: Sequence[_Site], notes: list[str]) -> Iterator[tuple[str, _Site]]:
+def _named(sites: Sequence[_Site], notes: list[Note]) -> Iterator[tuple[str, _Site]]:
     """Yields a name for each site. The plain name goes to one only if there is no doubt."""
     averages: dict[str, set[str]] = defaultdict(set)
     for call in (site.first for site in sites if "" in site.first.values):
@@ -146,10 +151,13 @@ def _named(sites: Sequence[_Site], notes: list[str]) -> Iterator[tuple[str, _Sit
             numbered = {f"{name}_call{number}": site for number, site in enumerate(group, 1)}
             yield from numbered.items()
             wheres = ", ".join(site.first.where for site in group[:4])
-            if not any(f"({wheres})" in note for note in notes):
+            if not any(f"({wheres})" in note.text for note in notes):
                 notes.append(
-                    f"{name} is computed {len(group)} times ({wheres}), and it is not clear which "
-                    f"is the score. They are {name}_call1 to {name}_call{len(group)}."
+                    Note(
+                        "ambiguous-score",
+                        f"{name} is computed {len(group)} times ({wheres}), and it is not clear "
+                        f"which is the score. They are {name}_call1 to {name}_call{len(group)}.",
+                    )
                 )
 
 

@@ -2,6 +2,7 @@
 
 from tfjobs_worker.protocol import events
 
+from ..core.notes import Note
 from .computed import ComputedScores, Found
 from .ledger import Ledger
 from .printed import PrintedScores
@@ -17,7 +18,7 @@ class FoundScores:
         self._written = events.Written({})
         self._logged: set[str] = set()
         self._from_keras: set[str] = set()
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
 
     def take(self, event: events.Event) -> None:
         match event:
@@ -69,5 +70,7 @@ class FoundScores:
         if finished:
             # A script that names its scores itself needs no advice on how to.
             advice = [] if declared or self._logged else computed.notes
-            self.notes = [*filter(None, [self._written.problem]), *printed.notes, *advice]
+            problem = self._written.problem
+            self.notes = [Note("metrics-file-unread", problem)] if problem else []
+            self.notes += printed.notes + advice
         return last

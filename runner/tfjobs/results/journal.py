@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tfjobs_worker.protocol import ScriptEnding, events, storable
 
+from ..core.notes import Note
 from .found import FoundScores
 from .ledger import Ledger
 from .outcome import Facts
@@ -19,7 +20,7 @@ class JournalSummary:
     training: Training | None = None  # It is None if an earlier release wrote the journal.
     rows: int = 0
     facts: Facts = field(default_factory=Facts)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     end: events.End | None = None
 
 
@@ -51,8 +52,9 @@ def summarise(journal: Iterable[events.Event]) -> JournalSummary:
                 names_its_models &= event.model is not None
             case events.Fact():
                 summary.facts = summary.facts.updated(Facts.model_validate(event.values))
-            case events.Note() if event.text not in summary.notes:
-                summary.notes.append(event.text)
+            case events.Noted():
+                note = Note(event.code, event.text, place=event.place)
+                summary.notes += [note] if note not in summary.notes else []
             case events.VariableUnset():
                 names = sorted({*summary.facts.unset_variables, event.name})
                 summary.facts = summary.facts.updated(Facts(unset_variables=names))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, GetPydanticSchema
 
 from tfjobs_worker.protocol import ScriptEnding
 
+from ..core.notes import Note
 from .leaks import Leak
 from .scores import Metrics, Training
 from .states import AttemptStatus, Cause
@@ -85,7 +86,7 @@ class Outcome:
     """The models that it trained. This is None in results of a release that did not record them."""
     metric_rows: int = 0
     facts: Facts = field(default_factory=Facts)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     leak: Leak | None = None
     checksums: dict[str, int] = field(default_factory=dict)
     """The CRC-32 of the attempt's data files, by file name."""

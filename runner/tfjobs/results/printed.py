@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tfjobs_worker.protocol import events
 
+from ..core.notes import Note
 from .computed import Found
 
 _NO_MODEL = -1
@@ -47,7 +48,9 @@ class PrintedScores:
         for name, by_model in self._matches.items():
             if (last := self._last.get(name)) is None:
                 why = "matched no number the last time" if by_model else "matched nothing"
-                found.notes += [f"the pattern for {name} {why}; see `tfjobs logs`."] * finished
+                found.notes += [
+                    Note("pattern-unmatched", f"the pattern for {name} {why}; see `tfjobs logs`.")
+                ] * finished
                 continue
             found.last[name] = last
             expected = set(range(models - (not finished)))
@@ -58,8 +61,11 @@ class PrintedScores:
             found.overall[name] = last
             if models > 1 and len(by_model) > 1:
                 found.notes.append(
-                    f"the score of {name} is the last match of its pattern, since the matches "
-                    "could not be shared out among the models."
+                    Note(
+                        "not-averaged",
+                        f"the score of {name} is the last match of its pattern, since the matches "
+                        "could not be shared out among the models.",
+                    )
                 )
             else:
                 _note_if_ambiguous(name, by_model[max(by_model)].after_fit, found)
@@ -74,7 +80,12 @@ def _share_out(name: str, matches: Sequence[_Matches], found: Found) -> None:
         found.overall[name] = found.last[name]
         values[-1] = final.after_fit[usual - 1] if usual else None
     elif None in values:
-        found.notes.append(f"the pattern for {name} matched no number for some of the models.")
+        found.notes.append(
+            Note(
+                "pattern-unmatched",
+                f"the pattern for {name} matched no number for some of the models.",
+            )
+        )
         values = [float("nan") if value is None else value for value in values]
     else:
         _note_if_ambiguous(name, final.after_fit, found)
@@ -86,5 +97,9 @@ def _share_out(name: str, matches: Sequence[_Matches], found: Found) -> None:
 def _note_if_ambiguous(name: str, values: Sequence[float | None], found: Found) -> None:
     if len({repr(value) for value in values if value is not None}) > 1:
         found.notes.append(
-            f"the pattern for {name} matched several different numbers, and the last is the score."
+            Note(
+                "ambiguous-score",
+                f"the pattern for {name} matched several different numbers, and the last is the "
+                "score.",
+            )
         )

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
+from ..core.notes import Note
 from .scores import ScoreRule
 from .states import Cause, TrialStatus
 from .trial import Trial, Values
@@ -86,6 +87,9 @@ class LaunchSummary(BaseModel):
     blocked: list[BlockedTrials] = []
     checks: list[CheckResult]
     notes: list[str]
+    """The notes as they are printed."""
+    note_records: list[Note] = Field([], validation_alias=AliasChoices("note_records", "notes"))
+    """The same notes as records. For a summary of an earlier format, they come from the text."""
     deadline: str | None = None
     """This and `unfinished` are set only if the launch had a deadline."""
     unfinished: int = 0

@@ -15,6 +15,7 @@ from typing import Protocol
 
 from tfjobs_worker.protocol import read_record, write_record
 
+from ..core.notes import Note
 from ..core.units import counted
 from ..files.data import DataScan, DataScanner
 from ..manifest import Job
@@ -34,7 +35,7 @@ class WatchedJob(Protocol):
     @property
     def data(self) -> Mapping[str, DataScan]: ...
     @property
-    def notes(self) -> list[str]: ...
+    def notes(self) -> list[Note]: ...
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class DataWatch:
         for name, count in Counter(execution.trial.job for execution in invalidated).items():
             if name in jobs:
                 note = "its data has changed since an earlier launch was cut off."
-                jobs[name].notes.append(note + _invalidated_text(count))
+                jobs[name].notes.append(Note("data-changed", note + _invalidated_text(count)))
 
     def mark(self, execution: Execution, planned: WatchedJob) -> None:
         """Notes the data that an attempt is about to start on."""

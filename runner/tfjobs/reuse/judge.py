@@ -11,6 +11,7 @@ from typing import Protocol
 
 from tfjobs_worker.protocol import Externals, Reads
 
+from ..core.notes import Note
 from ..core.units import counted
 from ..manifest import Job
 from ..results.folder import ResultsFolder
@@ -171,12 +172,18 @@ class RunJudge:
         self._new_notes.clear()
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         if not self._kept:
             return []
         what = dict.fromkeys(text for changes in self._kept.values() for text in changes.what)
         trials = counted(len(self._kept), "finished trial")
-        return [f"--keep-results keeps {trials} although {Changes(list(what))}."]
+        return [
+            Note(
+                "results-kept",
+                f"--keep-results keeps {trials} although {Changes(list(what))}.",
+                "info",
+            )
+        ]
 
     def _execution(self, run: Run) -> Execution:
         return next(e for e in reversed(self._executions[run.trial.id]) if e.number == run.number)

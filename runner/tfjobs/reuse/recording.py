@@ -11,6 +11,7 @@ from tfjobs_worker.protocol import Externals, Reads, Request
 from tfjobs_worker.protocol.secrets import Secrets
 from tfjobs_worker.protocol.stamps import FOLDER, MISSING, listing_stamp
 
+from ..core.notes import Note
 from ..files.digests import Digests, digest_of
 from ..files.snapshot import Snapshot
 from ..results.folder import ResultsFolder
@@ -84,7 +85,10 @@ class Recording:
         seen = _as_the_host_has_it(request, seen, files)
         recorded = files.lasting(seen)
         notes = [
-            f"{change} while trials used it, so the next launch runs those again."
+            Note(
+                "data-changed",
+                f"{change} while trials used it, so the next launch runs those again.",
+            )
             for change in changes_to_what_was_read(recorded, files.now(recorded))[:1]
         ]
         externals_id = self._put(recorded) if recorded else None

@@ -20,6 +20,7 @@ from packaging.version import Version
 
 from tfjobs_worker.protocol.text import decode
 
+from ..core.notes import Note
 from ..manifest import Software
 from ..manifest.releases import RELEASES, minor_version, tensorflow_for
 from ..manifest.requirements import parse_requirement
@@ -92,7 +93,7 @@ _NEEDED_BY = {
 @dataclass
 class Packages:
     requirements: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def packages_for(
@@ -113,7 +114,12 @@ def packages_for(
         declared.setdefault(requirement.name, requirement)
     has_other_index = any(re.match(r"-[if]\b|--[\w-]*(index|links)", line) for line in lines)
     if has_other_index and program.third_party - _PROVIDED_MODULES:
-        found.notes.append("The project names another package index; add it to the requirements.")
+        found.notes.append(
+            Note(
+                "other-index",
+                "The project names another package index; add it to the requirements.",
+            )
+        )
     installed, names = _installed(), set()
     for module in sorted(program.third_party - _PROVIDED_MODULES):
         name: str | None = _WELL_KNOWN.get(module)
@@ -122,8 +128,11 @@ def packages_for(
             name = canonicalize_name(module) if is_declared else installed.get(module)
             if name is None:
                 found.notes.append(
-                    f"No file and no known package provides the module {module}. "
-                    'If it comes from PyPI, add its package to "requirements".'
+                    Note(
+                        "unknown-module",
+                        f"No file and no known package provides the module {module}. "
+                        'If it comes from PyPI, add its package to "requirements".',
+                    )
                 )
         names.add(name)
     for _, node in program.nodes():
@@ -138,8 +147,12 @@ def packages_for(
     pins = [pin for pin in pins[:1] if pin != "tensorflow"]
     if too_old := _too_old(pins, declared.get("keras")):
         found.notes.append(
-            f"The project pins {too_old}, and the oldest supported is {minor_version(RELEASES[-1])}"
-            ". Its other pins would not fit a newer TensorFlow, so they are left out too."
+            Note(
+                "old-tensorflow",
+                f"The project pins {too_old}, and the oldest supported is "
+                f"{minor_version(RELEASES[-1])}. Its other pins would not fit a newer TensorFlow, "
+                "so they are left out too.",
+            )
         )
         found.requirements = [str(declared[n]) if _has_url(declared, n) else n for n in wanted]
     else:
@@ -148,8 +161,11 @@ def packages_for(
     if not is_chosen and (old := keras_2_use(program)):
         found.requirements.append(f"tensorflow=={old.last_version}.*")
         found.notes.append(
-            f"{old.place} uses {old.name}, which needs TensorFlow {old.last_version} or older, "
-            "so the requirements name that version."
+            Note(
+                "old-tensorflow",
+                f"{old.place} uses {old.name}, which needs TensorFlow {old.last_version} or older, "
+                "so the requirements name that version.",
+            )
         )
     return found
 

@@ -10,6 +10,7 @@ from typing import TypeGuard
 
 from tfjobs_worker.protocol.cells import place_of
 
+from ..core.notes import Note
 from .layout import Layout
 from .parsing import IF_THE_SYNTAX_IS_NEWER, STANDARD_LIBRARY, THIS_PYTHON, parse
 
@@ -89,10 +90,11 @@ class Program:
         return self.imports - STANDARD_LIBRARY
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """Names the files that could not be parsed. A trial's Python may be able to run them."""
         effect = "No constant in that file can be set, nor a seed that it fixes."
-        return [f"{why}. {effect}{IF_THE_SYNTAX_IS_NEWER}" for why in self.unparsed.values()]
+        effect += IF_THE_SYNTAX_IS_NEWER
+        return [Note("unparsed-code", f"{why}. {effect}") for why in self.unparsed.values()]
 
     def nodes(self) -> Iterator[tuple[Module, ast.AST]]:
         return ((module, node) for module in self.modules for node in module.nodes)

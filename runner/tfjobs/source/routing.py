@@ -4,11 +4,12 @@ import ast
 import difflib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tfjobs_worker.protocol import Agreement, plain_name, quantity_of
 from tfjobs_worker.protocol.cells import is_from_a_notebook
 
+from ..core.notes import Note
 from ..manifest import Job
 from . import overwrites
 from .config_formats import SUFFIXES, BadConfig, TooLarge
@@ -54,7 +55,7 @@ class Routes:
     variables: dict[str, str] = field(default_factory=dict)
     """The environment variables that the code is sure to read, each with its place."""
     entry_problem: str | None = None
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)
 
     @property
     def constants(self) -> dict[str, ConstantSetting]:
@@ -175,7 +176,11 @@ class Router:
             flags = [s.name for _, s in routes.each_setting() if isinstance(s, FlagSetting)]
             given = set(map(plain_name, [SEED, *self._job.value_names, *flags]))
             routes.warnings += [
-                f"the flag {flag.name} at {flag.place} is required, and the job gives it no value"
+                Note(
+                    "flag-missing",
+                    f"the flag {flag.name} at {flag.place} is required, and the job gives it no "
+                    "value",
+                )
                 for flag in self.flags.defined
                 if flag.required and given.isdisjoint(flag.spellings)
             ]
@@ -215,12 +220,13 @@ class Router:
     def _use_setting(self, name: str, setting: Setting) -> None:
         routes, program = self._routes, self._context.usage.program
         self._add(name, setting)
-        routes.warnings += [f"{name}: {setting.note}"] if setting.note else []
+        if setting.note:
+            routes.warnings.append(replace(setting.note, place=name))
         if isinstance(setting, TopLevelSetting) and not program.may_read(
             setting.name, as_attribute=setting.is_an_attribute
         ):
             warning = f"{self._job.target} never reads {setting.name}, so {name} changes nothing"
-            routes.warnings.append(warning)
+            routes.warnings.append(Note("no-effect", warning))
         if not isinstance(setting, KerasSetting):
             self._compare_with_keras(name, setting.name if isinstance(setting, FlagSetting) else "")
             return
@@ -368,11 +374,14 @@ class Router:
         return ". ".join([problem, *list(dict.fromkeys(self._context.remarks))[:3]])
 
 
-def _live_imports(names: Iterable[str], layout: Layout) -> list[str]:
+def _live_imports(names: Iterable[str], layout: Layout) -> list[Note]:
     return [
-        f"{name} is installed in editable mode from {layout.outside[name]}, outside the manifest's "
-        "folder. Trials get no copy of it, and editing it reruns nothing; move the manifest up to "
-        "a folder that holds it"
+        Note(
+            "editable-install",
+            f"{name} is installed in editable mode from {layout.outside[name]}, outside the "
+            "manifest's folder. Trials get no copy of it, and editing it reruns nothing; move "
+            "the manifest up to a folder that holds it",
+        )
         for name in sorted(layout.outside.keys() & set(names) - {"tfjobs", "tfjobs_worker"})
     ]
 

@@ -40,9 +40,10 @@ class KerasArguments:
         counters["uses of lr="] += 1
         if counters["uses of lr="] == 1:
             self._arrivals.note(
+                "lr-argument",
                 f"{type(optimizer).__name__}(lr=...) at {_line()} trains at the written rate, as "
                 "does any other optimizer given lr=. Under plain Python this Keras ignores lr=; "
-                "write learning_rate=."
+                "write learning_rate=.",
             )
 
     def _for(self, callee: str, place: str) -> list[KerasArgument]:

@@ -285,5 +285,7 @@ class _Keras2Fit(_Fit):
         elif self._session.insists_on_exactness and self._progress().noisy:
             why = _NOISE_IN_KERAS_2
         if why and self._session.wants_to_recycle(self._session.epochs):
-            self._session.recorder.note(f"it can be recycled only between fits, since {why}.")
+            self._session.recorder.note(
+                "recycle-limited", f"it can be recycled only between fits, since {why}."
+            )
         return why is None

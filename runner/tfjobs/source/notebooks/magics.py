@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 
 from ...core.errors import UsageError
+from ...core.notes import Note
 from ..parsing import parse
 from .installs import Install, without_installs
 
@@ -38,7 +39,7 @@ class Magics:
     """Translates the magics of one notebook, and keeps what it learns from them."""
 
     installs: list[Install] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     """The files that `%%writefile` makes."""
 
@@ -67,7 +68,12 @@ class Magics:
     def _line_magic(self, name: str, line: str, place: str) -> str:
         if name == "tensorflow_version":
             if line.startswith("1"):
-                self.warnings.append(f"{place} asks for TensorFlow 1, but trials get TensorFlow 2")
+                self.warnings.append(
+                    Note(
+                        "old-tensorflow",
+                        f"{place} asks for TensorFlow 1, but trials get TensorFlow 2",
+                    )
+                )
             return NOTHING
         if name in _FOR_SHOW:
             return NOTHING

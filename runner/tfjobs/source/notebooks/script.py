@@ -13,6 +13,7 @@ from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, SCRIPT_HEADER, cell_ma
 
 from ...core.digest import digest
 from ...core.errors import UsageError
+from ...core.notes import Note
 from ...manifest import Software
 from ..parsing import IF_THE_SYNTAX_IS_NEWER, THIS_PYTHON, parse
 from .cells import Cell, code_cells
@@ -32,12 +33,12 @@ class Notebook:
     installs: list[Install]
     written: list[str]
     """The files that it makes with `%%writefile`."""
-    warnings: list[str]
+    warnings: list[Note]
 
-    def notes(self, software: Software) -> list[str]:
+    def notes(self, software: Software) -> list[Note]:
         """Returns where a trial with this software differs from a run in Jupyter."""
         advice = (install.advice(software) for install in self.installs)
-        return [*self.warnings, *filter(None, advice)]
+        return self.warnings + [Note("notebook-install", text) for text in advice if text]
 
 
 def read_notebook(root: Path, name: str) -> Notebook:
@@ -71,8 +72,11 @@ class _Writer:
         for cell in code_cells(self.root, name):
             if "injected-parameters" in cell.tags:
                 self.magics.warnings.append(
-                    f"{name}, cell {cell.number} holds the values of an earlier run by papermill, "
-                    "so trials skip it"
+                    Note(
+                        "cell-skipped",
+                        f"{name}, cell {cell.number} holds the values of an earlier run by "
+                        "papermill, so trials skip it",
+                    )
                 )
             elif "skip-execution" not in cell.tags:
                 self.code.append((cell.source, "parameters" in cell.tags))

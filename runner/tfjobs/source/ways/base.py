@@ -9,6 +9,7 @@ from typing import Any
 
 from tfjobs_worker.protocol import Delivery, plain_name
 
+from ...core.notes import Note
 from ...manifest import Job
 from .. import config_formats, rewrite
 from ..config_formats import SUFFIXES, Entry
@@ -74,7 +75,7 @@ class Setting:
     default: Any = UNKNOWN
     problem: str | None = None
     """Why it cannot be set."""
-    note: str | None = None
+    note: Note | None = None
     """What `plan` should say if it is set."""
     is_read: bool = True
     """If false, any other setting of the name is preferred, and this one is refused."""

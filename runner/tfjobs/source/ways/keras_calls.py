@@ -13,6 +13,7 @@ from typing import Any
 
 from tfjobs_worker.protocol import KerasArgument, plain_name
 
+from ...core.notes import Note
 from .. import rewrite
 from ..flags import UNKNOWN, literal
 from ..keras_text import FIT_ARGUMENTS, LOADERS, Call
@@ -136,10 +137,16 @@ def _setting(context: Context, callee: str, index: int | None, argument: str) ->
             f"as in '{callee}[0].{argument}'"
         )
     if len({ast.dump(c.arguments[argument]) for c in meant if argument in c.arguments}) > 1:
-        setting.note = f"the calls at {listed(setting.places)} differ, and all get the one value"
+        setting.note = Note(
+            "calls-differ",
+            f"the calls at {listed(setting.places)} differ, and all get the one value",
+        )
     schedulers = [call.place for call in context.keras.named("LearningRateScheduler")]
     if schedulers and argument == "learning_rate":
-        setting.note = f"the trial will fail if the scheduler at {schedulers[0]} ignores this rate"
+        setting.note = Note(
+            "scheduled-rate",
+            f"the trial will fail if the scheduler at {schedulers[0]} ignores this rate",
+        )
     return setting
 
 
