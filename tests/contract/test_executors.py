@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -35,6 +36,15 @@ def hide_tensorflow(folder):
     return folder
 
 
+def install_the_toy_executor(folder, target="toy_executor:ToyExecutor"):
+    """Lays out a separate package as an installer would, and returns its folder."""
+    (info := folder / "toy_executor-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: toy-executor\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(f"[tfjobs.executors]\ntoy = {target}\n")
+    shutil.copy(Path(__file__).with_name("toy_executor.py"), folder)
+    return folder
+
+
 EXECUTORS = ["docker", "docker-fork", "kubernetes", "process", "process-fork", "slurm", "toy"]
 
 
@@ -58,7 +68,8 @@ def project(request, tmp_path):
     if executor == "toy":
         can_hide = subprocess.run("unshare -rm true", shell=True).returncode == 0
         request.getfixturevalue("needs")(can_hide, "root, or user namespaces")
-        project.command = [sys.executable, Path(__file__).with_name("toy_executor.py")]
+        packages = install_the_toy_executor(tmp_path / "packages")
+        request.getfixturevalue("monkeypatch").setenv("PYTHONPATH", str(packages), os.pathsep)
     yield project
     project.assert_nothing_is_left()
     assert not Path(f"{project.results}.node").exists()
@@ -411,3 +422,21 @@ def test_the_toy_executors_worker_cannot_see_the_results(project, sees):
     )
     project.launch()
     assert (project.trial().metric_sees, project.trial().metric_writes) == (sees, sees)
+
+
+@pytest.mark.parametrize("project", ["toy"], indirect=True)
+def test_an_executor_of_another_package_runs_through_the_command(project):
+    project.command = [Path(sys.executable).with_name("tfjobs")]
+    assert "|toy]" in project.run("launch", "--help").stdout
+    project.job("def train(): return {'score': 3}", run="train.py:train")
+    assert "toy executor" in project.launch().stdout
+    assert list(project.table().metric_score) == [3]
+
+
+def test_an_executor_that_is_missing_or_broken_is_reported(tmp_path, monkeypatch):
+    project = Project(tmp_path / "project", "toy")
+    project.job("")
+    assert "'toy' is not one of 'auto', 'docker'" in project.launch(expect=2).stderr
+    packages = install_the_toy_executor(tmp_path / "packages", "toy_executor:Missing")
+    monkeypatch.setenv("PYTHONPATH", str(packages), os.pathsep)
+    assert "the toy executor could not be loaded" in project.launch(expect=None).stderr

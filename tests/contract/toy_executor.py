@@ -1,4 +1,4 @@
-"""A back end whose worker cannot see the results folder. Run this file in place of `tfjobs`.
+"""A back end whose worker cannot see the results folder. Tests install it as a package.
 
 Its "node" is a folder beside the results, and a mount namespace hides the results from the worker.
 Code, inputs, checkpoints and records are copied. `data` and `outputs` are at the same paths on
@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfjobs import executors
 from tfjobs.core.files import remove_tree
 from tfjobs.executors import machine
 from tfjobs.executors.base import Executor, Runtime
@@ -140,10 +139,3 @@ class ToyExecutor(Executor):
 
     def records(self, attempt):
         return AttemptFiles(self._node / attempt.path)
-
-
-if __name__ == "__main__":
-    executors.register("toy", "__main__:ToyExecutor")
-    from tfjobs.cli import main
-
-    main()

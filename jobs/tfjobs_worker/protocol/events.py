@@ -235,29 +235,35 @@ class VariableUnset(Event, kind="unset"):
     name: str
 
 
-class WorkerFacts(TypedDict, total=False):
+class WorkerFacts:
     """What a trial says about itself. A later value of a name replaces the earlier one."""
 
-    allocator: str
-    tensorflow_version: str
-    peak_gpu_memory_mib: float | None
-    startup_s: float
-    """The time that importing frameworks took."""
-    test_score_doubt: str | None
+    allocator: str | None = None
+    """The malloc library that was really loaded."""
+    tensorflow_version: str | None = None
+    startup_s: float | None = None
+    """The time spent importing frameworks."""
+    peak_gpu_memory_mib: float | None = None
+    test_score_doubt: str | None = None
     """Why the last `evaluate` may not be the test score."""
-    checkpointed: bool
-    cannot_checkpoint: str
-    recycle_declined: str
+    checkpointed: bool = False
+    """Whether the attempt saved a checkpoint."""
+    cannot_checkpoint: str | None = None
+    """Why the attempt stopped saving checkpoints."""
+    recycle_declined: str | None = None
     """Why it could not be recycled at a place where that was due. Other places may have served."""
-    resumed_a_loop: bool
-    replaying: bool
-    """Something was restored, and nothing new has been trained since."""
-    resumed_exactly: bool
+    resumed_a_loop: bool = False
+    """Whether it came to a checkpoint of one of the script's own loops."""
+    replaying: bool = False
+    """Whether it ended while it was still replaying the script up to its checkpoint."""
+    resumed_exactly: bool = True
+    """False if random draws or times differed from those of an uninterrupted run."""
 
 
 @dataclass
 class Fact(Event, kind="fact"):
-    values: WorkerFacts
+    values: dict[str, Any]
+    """Some of the fields of `WorkerFacts`."""
 
 
 @dataclass

@@ -33,7 +33,7 @@ from .hiding import without_secrets
 from .pruning import Pruner
 
 if TYPE_CHECKING:
-    from typing import Unpack
+    pass
 
 _REPETITION = re.compile(r"fold|split|seed|(^|_)(run|repeat)(_|$)", re.IGNORECASE)
 _LARGEST_ARRAY = 1000  # A larger one is an output, not a metric.
@@ -217,7 +217,8 @@ class Recorder:
             if self._steps_left <= 0:
                 self.end_at_once(ScriptEnding.CUT_SHORT)
 
-    def fact(self, **facts: Unpack[events.WorkerFacts]) -> None:
+    def fact(self, **facts: events.Scalar | None) -> None:
+        assert facts.keys() <= vars(events.WorkerFacts).keys()
         self.write(events.Fact(facts))
 
     def note(self, code: str, text: str, place: str = "") -> None:

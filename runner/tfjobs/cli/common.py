@@ -12,6 +12,22 @@ from . import completion
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 
+
+class ExecutorChoice(click.Choice[str]):
+    """Lists the installed executors only for help, for completion or for an error."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        return registry.AUTO, *registry.names()
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        is_known = value == registry.AUTO or registry.exists(value)
+        return value if is_known else super().convert(value, param, ctx)
+
+
 manifest_argument = click.argument("manifest", type=PATH, default="manifest.json")
 results_argument = click.argument("target", type=PATH, required=False, metavar="[MANIFEST|RESULTS]")
 trial_argument = click.argument("trial", shell_complete=completion.trials)
@@ -21,7 +37,7 @@ out_option = click.option(
 )
 executor_option = click.option(
     "--executor",
-    type=click.Choice([registry.AUTO, *registry.names()]),
+    type=ExecutorChoice(),
     default=registry.AUTO,
     help=registry.AUTO_HELP,
 )

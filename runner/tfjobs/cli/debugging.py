@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..executors import registry
-from .common import PATH, out_option, results_argument, trial_argument
+from .common import PATH, ExecutorChoice, out_option, results_argument, trial_argument
 
 
 @click.command()
@@ -22,7 +22,7 @@ from .common import PATH, out_option, results_argument, trial_argument
 @click.option("--write-outputs", is_flag=True, help="Give it the job's real outputs, not copies.")
 @click.option(
     "--executor",
-    type=click.Choice([registry.AUTO, *registry.names()]),
+    type=ExecutorChoice(),
     default=registry.AUTO,
     help="auto is the trial's own, or this machine's if it ran on a cluster.",
 )

@@ -1,11 +1,13 @@
 """The back ends by name, and the choice between them.
 
-`--help` imports this module, so a back end is imported only once it is used.
+`--help` imports this module, so a back end is imported only once it is used. Other packages add
+theirs as entry points, which are slow to list, so the built-in ones are found without them.
 """
 
 from __future__ import annotations
 
 import pkgutil
+from functools import cache
 from typing import TYPE_CHECKING
 
 from ..core.errors import MachineError
@@ -21,7 +23,7 @@ AUTO_HELP = "auto is Docker, or local processes where no engine is set up."
 EXPORT_HELP = "Save Docker's images for a cluster."
 
 _PREFERRED, _FALLBACK = "docker", "process"
-_BACK_ENDS = {
+_BUILT_IN = {
     "docker": "tfjobs.executors.docker.executor:DockerExecutor",
     "kubernetes": "tfjobs.executors.kubernetes.executor:KubernetesExecutor",
     "process": "tfjobs.executors.process:ProcessExecutor",
@@ -29,19 +31,31 @@ _BACK_ENDS = {
 }
 
 
-def register(name: str, target: str) -> None:
-    """Adds a back end. `target` names a subclass of `Executor`, as in `module:Class`."""
-    _BACK_ENDS[name] = target
+@cache
+def _installed() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group="tfjobs.executors")}
 
 
 def names() -> list[str]:
-    return list(_BACK_ENDS)
+    return list(_BUILT_IN | _installed())
+
+
+def exists(name: str) -> bool:
+    return name in _BUILT_IN or name in _installed()
 
 
 def executor_class(name: str) -> type[Executor]:
-    if name not in _BACK_ENDS:
-        raise MachineError(f"this version of tfjobs has no executor {name!r}. Upgrade it.")
-    found: type[Executor] = pkgutil.resolve_name(_BACK_ENDS[name])
+    if not exists(name):
+        raise MachineError(
+            f"this version of tfjobs has no executor {name!r}. Upgrade it, or install the package "
+            "that has that executor."
+        )
+    try:
+        found: type[Executor] = pkgutil.resolve_name(_BUILT_IN.get(name) or _installed()[name])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise MachineError(f"the {name} executor could not be loaded: {error}") from error
     return found
 
 

@@ -1,4 +1,4 @@
-"""Which of this machine's files an attempt can reach, given its job and its executor."""
+"""Describing an attempt to its executor, with the files of this machine that it can reach."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -6,21 +6,80 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import Request
-from tfjobs_worker.protocol.databases import copy_database, is_a_live_database
 
-from ..core.digest import digest
-from ..core.files import copy_times, remove_tree
+from ..executors.base import AttemptSpec, Executor, Runtime
 from ..executors.container import shared_cache
+from ..files import workdir
 from ..files.links import SYSTEM_FOLDERS
 from ..manifest import Job
 from ..manifest.paths import on_host
 from ..planning.capacity import Capabilities
+from ..planning.ids import AttemptId
+from ..source.layout import Layout
+from .batch import PlannedJob
 
 # A container has the project here if its own path would hide something that the container needs.
 _ELSEWHERE = Path("/.tfjobs-project")
 
 
-def with_access(request: Request, job: Job, root: Path, capabilities: Capabilities) -> Request:
+def attempt_spec(
+    attempt: AttemptId,
+    request: Request,
+    planned: PlannedJob,
+    layout: Layout,
+    executor: Executor,
+    runtime: Runtime,
+    *,
+    env: Mapping[str, str],
+    snapshot: Path,
+    rewritten: Mapping[str, bytes],
+    inputs: Mapping[str, Path],
+    input_mounts: Mapping[Path, Path] = {},
+    frozen: Mapping[Path, Path] = {},
+    stand_ins: Mapping[Path, Path] = {},
+) -> AttemptSpec:
+    """Completes the request with its paths, and returns all that the executor needs.
+
+    `frozen` has the copies of live databases, and `stand_ins` those that replace `outputs`.
+    """
+    job, root, mounts_data = planned.job, planned.root, executor.capabilities.mounts_data
+    data = [on_host(root, path) for path in job.data]
+    outputs = () if stand_ins else tuple(on_host(root, path) for path in job.outputs)
+    links = {n: frozen.get(path, path) for n, path in workdir.links_of(root, job).items()}
+    links |= layout.links
+    request = replace(
+        _with_access(request, job, root, executor.capabilities),
+        executor=executor.name,
+        image=runtime.image,
+        work_dir=str(Path(attempt.run_path, "files", workdir.place_within_files(root))),
+        import_folders=layout.search_path,
+        read_only=[] if mounts_data else [str(frozen.get(p, p)) for p in (*data, *stand_ins)],
+        outputs=list(map(str, outputs)),
+    )
+    mounts = {}
+    if mounts_data:
+        # A container is lent the ignored files through a read-only mount of the project.
+        mounts = {Path(request.originals): root} if request.originals else {}
+        mounts |= _mounts_for_databases(frozen, data, {**input_mounts, **planned.link_mounts}, root)
+    else:
+        links = {name: stand_ins.get(target, target) for name, target in links.items()}
+    return AttemptSpec(
+        id=attempt,
+        request=request,
+        runtime=runtime,
+        env=env,
+        network=job.network,
+        snapshot=snapshot,
+        rewritten=rewritten,
+        links=links,
+        data=tuple(path for path in data if path not in frozen),
+        outputs=outputs,
+        link_mounts=mounts,
+        inputs=inputs,
+    )
+
+
+def _with_access(request: Request, job: Job, root: Path, capabilities: Capabilities) -> Request:
     """Returns the request with what its supervisor must know of the files around it."""
     placed = [on_host(root, entry.at) for entry in job.placed_data if entry.needs_a_mount]
     originals = None if capabilities.places_attempts else root
@@ -35,39 +94,14 @@ def with_access(request: Request, job: Job, root: Path, capabilities: Capabiliti
         request,
         job=job.name,
         project_root=str(root),
-        data=[str(path) for path in (*(on_host(root, its) for its in job.data), *placed)],
+        data=[str(path) for path in (*(on_host(root, path) for path in job.data), *placed)],
         originals=str(originals) if originals else None,
         is_isolated=capabilities.mounts_data or capabilities.places_attempts,
         writers_dir=str(shared_cache() / "writers"),
     )
 
 
-def project_mount(request: Request) -> dict[Path, Path]:
-    """Returns the read-only mount through which a container is lent the ignored files."""
-    return {Path(request.originals): Path(request.project_root)} if request.originals else {}
-
-
-def freeze_databases(
-    root: Path, jobs: Iterable[Job], paths: Iterable[str], into: Path
-) -> dict[Path, Path]:
-    """Copies each live SQLite database among these `data` paths, and returns where each copy is.
-
-    Its log is in other files, which a container would not have, and it may change at any time.
-    """
-    written = [on_host(root, path) for job in jobs for path in job.outputs]
-    copies = {}
-    for path in {on_host(root, its) for its in paths}:
-        if is_a_live_database(path) and not any(map(path.is_relative_to, written)):
-            copy = copies[path] = into / digest(str(path)) / path.name
-            remove_tree(copy.parent)
-            copy.parent.mkdir(parents=True)
-            copy_database(path, copy)
-            copy_times(str(path), str(copy))
-            copy.chmod(0o444)
-    return copies
-
-
-def mounts_for_databases(
+def _mounts_for_databases(
     frozen: Mapping[Path, Path], data: Iterable[Path], mounts: Mapping[Path, Path], root: Path
 ) -> dict[Path, Path]:
     """Returns `mounts` with the copy in place of each live database among the `data`."""

@@ -1,13 +1,17 @@
 """Reading the project that a manifest points at, and checking the jobs against it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
+from tfjobs_worker.protocol.databases import copy_database, is_a_live_database
+
+from ..core.digest import digest
 from ..core.errors import UsageError
+from ..core.files import copy_times, remove_tree
 from ..core.notes import Note
 from ..core.units import format_size
 from ..executors.base import Executor
@@ -31,7 +35,6 @@ from ..reuse.versions import JobVersion, provenance_of
 from ..source.layout import Layout, read_layout
 from ..source.project import Project
 from ..source.routing import Routes, route_job
-from .access import freeze_databases
 from .environment import refused_reads
 
 
@@ -169,13 +172,33 @@ def take_snapshot(batch: Batch, results: ResultsFolder, executor: Executor) -> B
         for p in its.job.data
         if p not in executor.claims_of(its.job)
     ]
-    batch.scanner.frozen = freeze_databases(project.root, jobs, local, results.databases)
+    batch.scanner.frozen = _freeze_databases(project.root, jobs, local, results.databases)
     if project.snapshot == batch.project.snapshot and not batch.scanner.frozen:
         return batch
     routes = _checked_routes(batch.manifest, project, batch.layout)
     batch.scanner.forget()
     data = {n: batch.scanner.scan(its.job.data, its.job.outputs) for n, its in batch.jobs.items()}
     return _with_jobs(replace(batch, project=project), results, routes, data)
+
+
+def _freeze_databases(
+    root: Path, jobs: Iterable[Job], paths: Iterable[str], into: Path
+) -> dict[Path, Path]:
+    """Copies each live SQLite database among these `data` paths, and returns where each copy is.
+
+    Its log is in other files, which a container would not have, and it may change at any time.
+    """
+    written = [on_host(root, path) for job in jobs for path in job.outputs]
+    copies = {}
+    for path in {on_host(root, name) for name in paths}:
+        if is_a_live_database(path) and not any(map(path.is_relative_to, written)):
+            copy = copies[path] = into / digest(str(path)) / path.name
+            remove_tree(copy.parent)
+            copy.parent.mkdir(parents=True)
+            copy_database(path, copy)
+            copy_times(str(path), str(copy))
+            copy.chmod(0o444)
+    return copies
 
 
 def _check_matching(manifest: Manifest) -> None:

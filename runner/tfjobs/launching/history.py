@@ -122,7 +122,6 @@ def _as_run(execution: Execution) -> Run:
         damage=execution.damage,
         cleaned=execution.cleaned,
         filled_the_disk=execution.found_the_disk_full,
-        failure=execution.failure.cause,
     )
 
 

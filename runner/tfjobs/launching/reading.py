@@ -5,7 +5,7 @@ from functools import cache
 
 from tfjobs_worker.protocol import Request, read_record
 
-from ..executors import executor_for, names
+from ..executors import executor_for, exists
 from ..executors.base import Executor, Phase, Termination
 from ..planning.ids import AttemptId
 from ..results.cache import Cache
@@ -27,7 +27,7 @@ def read_rows(
     executor = cache(lambda name: executor_for(name, results))
     for execution in every_execution(executions):
         attempt = execution.open_attempt
-        if attempt and attempt.request.executor in names():  # A later release may have others.
+        if attempt and exists(attempt.request.executor):  # Its package may be missing here.
             bring_up_to_date(execution, executor(attempt.request.executor))
     return current_rows(read_plan(results), executions), executions
 

@@ -81,8 +81,8 @@ def run_launch(
     """Runs a launch and returns its summary, which has an `error` if the report is missing."""
     began, interrupts = time.monotonic(), interrupts or Interrupts()
     interrupts.deadline = options.deadline
-    if options.executor not in (choices := [executors.AUTO, *executors.names()]):
-        raise UsageError(f"the executor is one of {', '.join(choices)}")
+    if options.executor != executors.AUTO and not executors.exists(options.executor):
+        raise UsageError(f"the executor is one of {executors.AUTO}, {', '.join(executors.names())}")
     if options.parallel is not None and options.parallel < 1:
         raise UsageError("parallel is at least 1")
     with os_errors_as_machine_errors(), interrupts.raised():

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, cached_property
-from pathlib import Path
 
 from tfjobs_worker.protocol import Request, plain_name, write_record
 
@@ -14,7 +13,6 @@ from ..core.deadline import Deadline
 from ..core.files import remove_tree
 from ..core.notes import Note
 from ..executors.base import AttemptSpec, Executor, Runtime, Say
-from ..files import workdir
 from ..manifest import Job
 from ..manifest.paths import on_host
 from ..planning.actions import CreateRun, StartAttempt
@@ -32,7 +30,7 @@ from ..reuse.records import inherit_reads
 from ..source.handover import hand_over
 from ..source.routing import SEED
 from ..store.objects import Kind
-from .access import mounts_for_databases, project_mount, with_access
+from .access import attempt_spec
 from .batch import Batch
 from .environment import trial_environment
 from .judging import DISTURBED
@@ -129,23 +127,13 @@ class Stager:
         execution.attempts.append(Attempt(start.attempt.number, files, request))
 
     def _spec(self, start: StartAttempt, execution: Execution) -> AttemptSpec:
-        planned, layout, root = (
-            self.batch.jobs[start.job],
-            self.batch.layout,
-            self.batch.manifest.root,
-        )
+        planned, root = self.batch.jobs[start.job], self.batch.manifest.root
         job, trial, size = planned.job, execution.trial, start.size
-        runtime, mounts_data = self.runtimes[job.name], self.executor.capabilities.mounts_data
         values = dict(trial.values)
         if SEED not in map(plain_name, values):
             values[SEED] = trial.seed
         handover = hand_over(planned.routes, values)
-        frozen = self.batch.scanner.frozen
-        links = {n: frozen.get(path, path) for n, path in workdir.links_of(root, job).items()}
-        work_dir = execution.files / workdir.place_within_files(root)
         folders = tuple(scan.folders for scan in planned.data.values())
-        data = tuple(on_host(root, path) for path in job.data)
-        outputs = tuple(on_host(root, path) for path in job.outputs)
         steps_done = sum(outcome.facts.steps for outcome in execution.outcomes)
         step_limit = None if job.name in self.batch.drawn_in else self._step_limit
         was_disturbed = any(outcome.facts.was_disturbed for outcome in execution.outcomes)
@@ -155,18 +143,12 @@ class Stager:
             launch_id=self._launch_id,
             sequence=next(self._sequence),
             requested_at=time.time(),
-            executor=self.executor.name,
-            image=runtime.image,
             target=job.target,
             function=job.function,
             values=values,
             unclaimed=planned.routes.left_to_flags(trial.values),
             delivery=handover.delivery,
             seed=trial.seed,
-            work_dir=self._relative(work_dir),
-            import_folders=layout.search_path,
-            read_only=[] if mounts_data else [str(frozen.get(path, path)) for path in data],
-            outputs=list(map(str, outputs)),
             secret_names=job.pass_env,
             metrics_file=job.metrics.file,
             metric_patterns=job.metrics.patterns,
@@ -185,34 +167,32 @@ class Stager:
             git_dirty=self._versions.git.is_dirty,
             deadline_at=self._deadline.timestamp if self._deadline else None,
             step_limit=step_limit and max(1, step_limit - steps_done),
+            # `attempt_spec` fills in the rest.
+            executor="",
+            image=None,
+            work_dir="",
+            read_only=[],
+            outputs=[],
         )
-        request = with_access(request, job, root, self.executor.capabilities)
         if start.takes_checkpoints:
-            request = _with_checkpoints(request, job, start, self._relative(execution.checkpoints))
-        link_mounts = {}
-        if mounts_data:
-            own = (*data, *outputs)
-            link_mounts = self._linked_inputs.mounts(trial.inputs, own) | planned.link_mounts
-            link_mounts = project_mount(request) | mounts_for_databases(
-                frozen, data, link_mounts, root
-            )
-        return AttemptSpec(
-            id=start.attempt,
-            request=request,
-            runtime=runtime,
+            folder = str(execution.checkpoints.relative_to(self.results.trials))
+            request = _with_checkpoints(request, job, start, folder)
+        shared = tuple(on_host(root, path) for path in (*job.data, *job.outputs))
+        mounts_data = self.executor.capabilities.mounts_data
+        return attempt_spec(
+            start.attempt,
+            request,
+            planned,
+            self.batch.layout,
+            self.executor,
+            self.runtimes[job.name],
             env=trial_environment(job, size.cpus),
-            network=job.network,
             snapshot=self.results.snapshot,
             rewritten=handover.files,
-            links=links | layout.links,
-            data=tuple(path for path in data if path not in frozen),
-            outputs=outputs,
-            link_mounts=link_mounts,
             inputs={taken.place: self.results.trials / taken.folder for taken in trial.inputs},
+            input_mounts=self._linked_inputs.mounts(trial.inputs, shared) if mounts_data else {},
+            frozen=self.batch.scanner.frozen,
         )
-
-    def _relative(self, path: Path) -> str:
-        return str(path.relative_to(self.results.trials))
 
 
 def _with_checkpoints(request: Request, job: Job, start: StartAttempt, folder: str) -> Request:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..results.base_run import BaseRun
 from ..results.outcome import Outcome
 from ..results.scores import Metrics
-from ..results.states import Cause, TrialStatus
 from ..results.trial import Trial
 from .capacity import Size
 from .ids import AttemptId
@@ -20,8 +20,8 @@ class PastAttempt:
 
 
 @dataclass(eq=False)
-class Run:
-    """One run of a trial over its attempts: a stored `Execution`, without its files."""
+class Run(BaseRun[PastAttempt]):
+    """A run as the scheduler sees it, which is ahead of what has been stored."""
 
     trial: Trial
     number: int
@@ -29,29 +29,10 @@ class Run:
     damage: str | None = None  # The file that could not be read.
     cleaned: bool = False  # `tfjobs clean` has left only its row.
     filled_the_disk: bool = False
-    failure: Cause | None = None
-
-    @property
-    def is_open(self) -> bool:
-        """Whether its last attempt is running or queued."""
-        return self.status == TrialStatus.RUNNING
 
     @property
     def last_attempt_id(self) -> AttemptId:
         return AttemptId(self.trial.id, self.number, self.attempts[-1].number)
-
-    @property
-    def outcomes(self) -> list[Outcome]:
-        return [attempt.outcome for attempt in self.attempts if attempt.outcome]
-
-    @property
-    def status(self) -> TrialStatus:
-        if self.damage:
-            return TrialStatus.FAILED
-        if not self.attempts:
-            return TrialStatus.PENDING
-        outcome = self.attempts[-1].outcome
-        return TrialStatus.after(outcome.status if outcome else None)
 
 
 class ObservationKey(NamedTuple):

@@ -397,7 +397,7 @@ class Plan:
                 return Work(trial, reason)
             return Work(trial, f"older than max_age ({format_duration(job.max_age)})")
         has_failed = current.status == TrialStatus.FAILED
-        reason = f"failed: {current.failure}" if has_failed else "interrupted"
+        reason = f"failed: {current.failure.cause}" if has_failed else "interrupted"
         if next_attempt(job, current.attempts, self._budget):
             return Work(trial, reason, current)
         # A checkpoint restores only under the provenance that it was taken under.

@@ -268,7 +268,7 @@ class Scheduler:
 
     def _after_attempt(self, event: AttemptEnded) -> None:
         run = self._running.pop(event.attempt)
-        run.attempts[-1].outcome, run.failure = event.outcome, event.outcome.cause
+        run.attempts[-1].outcome = event.outcome
         self._history.changes.append(event.attempt.trial_id)
         self._history.observations.update(event.observations)
         if self.gate:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, GetPydanticSchema
 
 from tfjobs_worker.protocol import ScriptEnding
+from tfjobs_worker.protocol.events import WorkerFacts
 
 from ..core.notes import Note
 from .leaks import Leak
@@ -16,34 +17,11 @@ from .states import AttemptStatus, Cause
 _UncheckedTraining = Annotated[Training | None, GetPydanticSchema(lambda _, schema: schema(Any))]
 
 
-class Facts(BaseModel, frozen=True):
-    """What was observed about an attempt besides its metrics. Only what was set is stored."""
+class Facts(BaseModel, WorkerFacts, frozen=True):
+    """The worker's facts about an attempt, and the host's. Only what was set is stored."""
 
-    # The worker reports these.
-    allocator: str | None = None
-    """The malloc library that was really loaded."""
-    tensorflow_version: str | None = None
-    startup_s: float | None = None
-    """The time spent importing frameworks."""
-    peak_gpu_memory_mib: float | None = None
-    test_score_doubt: str | None = None
-    """Why the last `evaluate` may not be the test score."""
-    checkpointed: bool = False
-    """Whether the attempt saved a checkpoint."""
-    cannot_checkpoint: str | None = None
-    """Why the attempt stopped saving checkpoints."""
-    recycle_declined: str | None = None
-    """Why it could not be recycled at a place where that was due. Other places may have served."""
-    resumed_a_loop: bool = False
-    """Whether it came to a checkpoint of one of the script's own loops."""
-    replaying: bool = False
-    """Whether it ended while it was still replaying the script up to its checkpoint."""
-    resumed_exactly: bool = True
-    """False if random draws or times differed from those of an uninterrupted run."""
     unset_variables: list[str] = Field(default_factory=list)
     """The variables that the user's code read and found unset. `APP_*` stands for a prefix."""
-
-    # The host adds these.
     steps: int = 0
     """How many epochs or rounds the attempt completed."""
     ending: ScriptEnding | None = None

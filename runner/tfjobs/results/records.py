@@ -9,26 +9,18 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
 
 from tfjobs_worker.protocol import AttemptFiles, Request, read_record
 
 from ..store.serialization import load, to_plain
+from .base_run import BaseRun
 from .folder import ResultsFolder
 from .outcome import Outcome
 from .plan_file import load_plan
-from .states import Cause, TrialStatus
 from .trial import Trial
 from .trial_record import load_trial
 
 _CLEANED_MARK = "cleaned"
-
-
-class FailureReason(NamedTuple):
-    """Why a trial failed. Both parts are None if it did not."""
-
-    cause: Cause | None
-    error: str | None
 
 
 @dataclass
@@ -63,11 +55,8 @@ class Attempt:
 
 
 @dataclass
-class Execution:
-    """One run of a trial, in a `run-N` folder, over as many attempts as it takes.
-
-    `planning.history.Run` is the same thing without its files.
-    """
+class Execution(BaseRun[Attempt]):
+    """A run with its files, in a `run-N` folder."""
 
     number: int
     folder: Path
@@ -115,48 +104,11 @@ class Execution:
         return False, request.launch_id, request.sequence, started_at
 
     @property
-    def outcomes(self) -> list[Outcome]:
-        return [attempt.outcome for attempt in self.attempts if attempt.outcome]
-
-    @property
     def found_the_disk_full(self) -> bool:
         """Whether its last attempt met a full disk, even if no outcome could be written."""
         if attempt := self.open_attempt:
             return attempt.files.disk_full.exists()
         return any(outcome.facts.disk_full for outcome in self.outcomes[-1:])
-
-    @property
-    def open_attempt(self) -> Attempt | None:
-        """The last attempt, if it has no outcome yet."""
-        return self.attempts[-1] if self.attempts and not self.attempts[-1].outcome else None
-
-    @property
-    def status(self) -> TrialStatus:
-        if self.damage:
-            return TrialStatus.FAILED
-        if not self.attempts:
-            return TrialStatus.PENDING
-        outcome = self.attempts[-1].outcome
-        return TrialStatus.after(outcome.status if outcome else None)
-
-    @property
-    def failure(self) -> FailureReason:
-        if self.damage:
-            return FailureReason(
-                Cause.LOST, f"{self.damage} is damaged; launch again to rerun this trial"
-            )
-        if self.status != TrialStatus.FAILED:
-            return FailureReason(None, None)
-        last = self.outcomes[-1]
-        mismatch = next((o for o in self.outcomes if o.cause == Cause.REPLAY_MISMATCH), None)
-        if mismatch and last.cause == Cause.OUT_OF_MEMORY:
-            return FailureReason(
-                Cause.REPLAY_MISMATCH,
-                f"it does not fit in memory, and cannot be recycled: {mismatch.error}. Make the "
-                "script repeat itself (seed every generator, sort file lists, keep the time out "
-                f"of file names), or give it more memory. {last.facts.growth or ''}".rstrip(),
-            )
-        return FailureReason(last.cause, last.error)
 
     @property
     def reported_attempt(self) -> Attempt | None:
@@ -167,7 +119,7 @@ class Execution:
         """
         if not self.attempts or self.damage:
             return None
-        if self.status.is_done or self.status == TrialStatus.RUNNING:
+        if self.status.is_done or self.is_open:
             return self.attempts[-1]
         return max(reversed(self.attempts), key=lambda a: a.outcome.metric_rows if a.outcome else 0)
 

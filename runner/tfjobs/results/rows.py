@@ -31,7 +31,7 @@ class Row:
     @property
     def is_open(self) -> bool:
         """Whether the trial has an attempt that is running or queued."""
-        return self.execution is not None and self.execution.status == TrialStatus.RUNNING
+        return self.execution is not None and self.execution.is_open
 
     @property
     def is_queued(self) -> bool:

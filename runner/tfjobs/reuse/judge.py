@@ -7,13 +7,14 @@ its attempts found it, or a later one for which `--keep-results` accepted it.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from tfjobs_worker.protocol import Externals, Reads
 
 from ..core.notes import Note
 from ..core.units import counted
 from ..manifest import Job
+from ..results.base_run import BaseRun
 from ..results.folder import ResultsFolder
 from ..results.provenance import write_provenance
 from ..results.records import Execution
@@ -29,13 +30,6 @@ from .surroundings import Surroundings
 from .versions import Changes, JobVersion
 
 _SET_ASIDE = Changes(["--keep-results set its last run aside"])
-
-
-class Run(Protocol):
-    @property
-    def trial(self) -> Trial: ...
-    @property
-    def number(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -68,7 +62,7 @@ class RunJudge:
         self._new_notes: dict[Path, tuple[Execution, RunNotes]] = {}
         self._kept: dict[Path, Changes] = {}  # By run: what `keep` has passed over.
 
-    def changes(self, run: Run, version: JobVersion) -> Changes:
+    def changes(self, run: BaseRun[Any], version: JobVersion) -> Changes:
         execution = self._execution(run)
         found = self._in_the_project(execution, version)
         if found or execution.folder in self._kept:
@@ -127,7 +121,9 @@ class RunJudge:
             version if isinstance(version, bool) else not self._in_the_project(execution, version)
         )
 
-    def keep(self, run: Run, version: JobVersion, instead_of: Sequence[Run]) -> None:
+    def keep(
+        self, run: BaseRun[Any], version: JobVersion, instead_of: Sequence[BaseRun[Any]]
+    ) -> None:
         execution, now = self._execution(run), self._baseline_id(version)
         if not self._edits.differ_in_code_and_data_alone(
             execution.trial.provenance_id, version.provenance_id
@@ -185,7 +181,7 @@ class RunJudge:
             )
         ]
 
-    def _execution(self, run: Run) -> Execution:
+    def _execution(self, run: BaseRun[Any]) -> Execution:
         return next(e for e in reversed(self._executions[run.trial.id]) if e.number == run.number)
 
     def _notes(self, execution: Execution) -> RunNotes:

@@ -15,9 +15,8 @@ from ...core.errors import EXIT_FAILED, EXIT_INTERRUPTED, MachineError, UsageErr
 from ...core.units import format_size
 from ...executors.base import AttemptSpec, Executor, Termination
 from ...executors.foreground import ForegroundExecutor
-from ...files import workdir
 from ...files.placed_data import require_data_in_place
-from ...launching.access import project_mount, with_access
+from ...launching.access import attempt_spec
 from ...launching.batch import PlannedJob
 from ...launching.environment import trial_environment
 from ...launching.judging import outcome_of
@@ -40,7 +39,7 @@ _MOST_METRICS = 8
 def choose_executor(asked_for: str, request: Request, scratch: ResultsFolder) -> ForegroundExecutor:
     """Returns the trial's own executor, or this machine's if the trial ran on a cluster."""
     name = asked_for
-    if name == executors.AUTO and request.executor in executors.names():
+    if name == executors.AUTO and executors.exists(request.executor):
         own = executors.executor_for(request.executor, scratch)
         name = request.executor if isinstance(own, ForegroundExecutor) else name
     executor = executors.executor_for(executors.resolve(name, None), scratch)
@@ -138,7 +137,7 @@ def _spec(
     original: Original, executor: ForegroundExecutor, stand_ins: dict[Path, Path]
 ) -> AttemptSpec:
     job, root, stored = original.job, original.root, original.request
-    capacity, mounts_data = executor.capacity(), executor.capabilities.mounts_data
+    capacity = executor.capacity()
     image = None if original.is_current else stored.image
     runtime = executor.prepare_again(job, image, lambda text: say(text, err=True))
     if image and runtime.image != image:
@@ -147,41 +146,25 @@ def _spec(
     elif not stored.image and stored.executor != executor.name:
         original.notes.append(f"the trial ran under {stored.executor}, so its packages may differ.")
 
-    data = tuple(on_host(root, path) for path in job.data)
-    outputs = () if stand_ins else tuple(on_host(root, path) for path in job.outputs)
-    links = workdir.links_of(root, job) | original.layout.links
-    for path in outputs:
-        path.mkdir(exist_ok=True)
-    if not mounts_data:
-        links = {name: stand_ins.get(target, target) for name, target in links.items()}
-
-    attempt = AttemptId(stored.trial_id, 1, 1)
+    for path in () if stand_ins else job.outputs:
+        on_host(root, path).mkdir(exist_ok=True)
     request = replace(
         without_a_launch(stored),
-        executor=executor.name,
-        image=runtime.image,
-        work_dir=str(Path(attempt.run_path, "files", workdir.place_within_files(root))),
-        import_folders=original.layout.search_path,
-        read_only=[] if mounts_data else list(map(str, (*data, *stand_ins))),
-        outputs=list(map(str, outputs)),
         cpus=min(stored.cpus, capacity.cpus),
         memory_limit=capacity.memory,  # A debugger, and code that gets further, need more.
     )
-    request = with_access(request, job, root, executor.capabilities)
-    planned = PlannedJob(job, root, original.routes, Provenance(), original.data)
-    return AttemptSpec(
-        id=attempt,
-        request=request,
-        runtime=runtime,
+    return attempt_spec(
+        AttemptId(stored.trial_id, 1, 1),
+        request,
+        PlannedJob(job, root, original.routes, Provenance(), original.data),
+        original.layout,
+        executor,
+        runtime,
         env=trial_environment(job, stored.cpus, refuses=False),
-        network=job.network,
         snapshot=original.code,
         rewritten=hand_over(original.routes, stored.values).files,
-        links=links,
-        data=data,
-        outputs=outputs,
-        link_mounts=project_mount(request) | planned.link_mounts if mounts_data else {},
         inputs=original.inputs,
+        stand_ins=stand_ins,
     )
 
 
