@@ -9,20 +9,20 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
+from ..patching import patch
 from ..protocol.measurements.sightings import Batch
 from ..recording import call_sites
 from ..recording.places import look_up
-from .imports import after_import
+from .imports import FRAMEWORKS, after_import, after_keras_import
+from .tensorflow.setup import FUNCTIONS
 
-_PACKAGES = ("tensorflow", "keras", "tf_keras")
 _GRAPHS = "tensorflow.python.framework.ops"
-_FUNCTIONS = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
 _LOOPS = ("fit", "evaluate", "predict")
 _HANDLES = {"FuncGraph", "Graph", "ResourceVariable", "GradientTape", "OwnedIterator"}
 
 
 def is_frameworks(kind: type) -> bool:
-    return str(kind.__module__).partition(".")[0] in _PACKAGES
+    return str(kind.__module__).partition(".")[0] in FRAMEWORKS
 
 
 def is_a_handle(kind: type) -> bool:
@@ -54,7 +54,7 @@ def array_parts(thing: Any) -> tuple[int, Any] | None:
 
 def _is_a_loop(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
-    return frame.f_code.co_name in _LOOPS and module.partition(".")[0] in _PACKAGES
+    return frame.f_code.co_name in _LOOPS and module.partition(".")[0] in FRAMEWORKS
 
 
 def running_batch(frames: Iterable[FrameType]) -> Batch | None:
@@ -85,55 +85,44 @@ def is_building_a_graph() -> bool:
 def around_python_ops(before: Callable[[], None]) -> None:
     """Calls `before` whenever one of TensorFlow's own threads begins to run Python."""
 
-    def patch(script_ops: Any) -> None:
-        run = script_ops.FuncRegistry.__call__
-
-        def run_after(*args: Any) -> Any:
+    def install(script_ops: Any) -> None:
+        @patch(script_ops.FuncRegistry, "__call__")
+        def run(*args: Any) -> Any:
             before()
-            return run(*args)
+            return run.original(*args)
 
-        script_ops.FuncRegistry.__call__ = run_after
-
-    after_import("tensorflow.python.ops.script_ops", patch)
+    after_import("tensorflow.python.ops.script_ops", install)
 
 
 def watch_batches(after_batch: Callable[[str], None]) -> None:
     """Calls back after each batch, with "fit", "evaluate" or "predict"."""
 
-    def patch(callbacks: Any, phase: str, method: str) -> None:
-        end_batch = getattr(callbacks, f"on_{phase}_batch_end")
-
-        def end_and_tell(*args: Any, **kwargs: Any) -> None:
-            end_batch(*args, **kwargs)
+    def watch(callbacks: Any, phase: str, method: str) -> None:
+        @patch(callbacks, f"on_{phase}_batch_end")
+        def end_batch(*args: Any, **kwargs: Any) -> None:
+            end_batch.original(*args, **kwargs)
             after_batch(method)
 
-        setattr(callbacks, f"on_{phase}_batch_end", end_and_tell)
-
-    def patch_all(keras: Any) -> None:
+    def install(keras: Any) -> None:
         for phase, method in zip(("train", "test", "predict"), _LOOPS, strict=True):
-            patch(keras.callbacks.CallbackList, phase, method)
+            watch(keras.callbacks.CallbackList, phase, method)
 
-    after_import("keras", patch_all)
-    after_import("tf_keras", patch_all)
+    after_keras_import(install)
 
 
 def is_in_a_repeated_fit() -> bool:
     """Tells whether a loop, or a library such as a tuner, lies around the running `fit`."""
-    return bool(call_sites.repeaters(ignoring=_PACKAGES))
+    return bool(call_sites.repeaters(ignoring=FRAMEWORKS))
 
 
 def stop_fits_after_one_epoch() -> None:
-    def patch(keras: Any) -> None:
-        end_epoch = keras.callbacks.CallbackList.on_epoch_end
-
-        def stop_and_end(callbacks: Any, *args: Any, **kwargs: Any) -> None:
+    def install(keras: Any) -> None:
+        @patch(keras.callbacks.CallbackList, "on_epoch_end")
+        def end_epoch(callbacks: Any, *args: Any, **kwargs: Any) -> None:
             callbacks.model.stop_training = True
-            end_epoch(callbacks, *args, **kwargs)
+            end_epoch.original(callbacks, *args, **kwargs)
 
-        keras.callbacks.CallbackList.on_epoch_end = stop_and_end
-
-    after_import("keras", patch)
-    after_import("tf_keras", patch)
+    after_keras_import(install)
 
 
 def watch_retracing(is_users: Callable[[str], bool], retraced: Callable[[str], None]) -> None:
@@ -142,12 +131,11 @@ def watch_retracing(is_users: Callable[[str], bool], retraced: Callable[[str], N
     Keras traces its own functions once or twice for each model, which no script can avoid.
     """
 
-    def patch(module: Any) -> None:
-        call = module.Function.__call__
-
+    def install(_tf: Any) -> None:
+        @patch(sys.modules[FUNCTIONS].Function, "__call__")
         def call_and_count(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             before = function.experimental_get_tracing_count()
-            result = call(function, *args, **kwargs)
+            result = call_and_count.original(function, *args, **kwargs)
             traces = function.experimental_get_tracing_count()
             if traces > before and not is_building_a_graph():
                 wrapped = inspect.unwrap(function.python_function)
@@ -156,6 +144,4 @@ def watch_retracing(is_users: Callable[[str], bool], retraced: Callable[[str], N
                     retraced(getattr(wrapped, "__name__", type(wrapped).__name__))
             return result
 
-        module.Function.__call__ = call_and_count
-
-    after_import("tensorflow", lambda _: patch(sys.modules[_FUNCTIONS]))
+    after_import("tensorflow", install)

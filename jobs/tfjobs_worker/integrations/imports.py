@@ -7,6 +7,7 @@ The worker imports no framework itself, so a script's own settings, such as
 from __future__ import annotations
 
 import gc
+import os
 import random
 import sys
 import threading
@@ -17,10 +18,15 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from . import quick_import
+from ..protocol import MIB
+from ..system.memory import process_memory
+from ..system.shutdown import remember_open_files
 
 Hook = Callable[[Any], None]
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
+KERAS_PACKAGES = ("keras", "tf_keras")
+_NATIVE_CODE = "tensorflow.python.pywrap_tensorflow"  # Importing this loads TensorFlow's libraries.
+_MOST_FROZEN = 128 * MIB
 import_seconds: list[float] = []
 seeded_by_the_script = threading.Event()
 # Keras imports this, so it draws nothing after `set_random_seed` or in a forked trial. It must not
@@ -28,7 +34,6 @@ seeded_by_the_script = threading.Event()
 # A script that has seeded `random` itself gets the draw, as under plain Python.
 _DRAW_ON_IMPORT = ("rich.style",)
 _hooks: dict[str, list[Hook]] = {name: [] for name in (*FRAMEWORKS, *_DRAW_ON_IMPORT)}
-_hooks |= {name: [hook] for name, hook in quick_import.SHORTCUTS.items()}
 
 
 def after_import(name: str, hook: Hook) -> None:
@@ -36,13 +41,18 @@ def after_import(name: str, hook: Hook) -> None:
         hook(sys.modules[name])
         return
     _hooks.setdefault(name, []).append(hook)
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    if _HookFinder not in sys.meta_path:
+        sys.meta_path.insert(0, _HookFinder)
+
+
+def after_keras_import(hook: Hook) -> None:
+    for name in KERAS_PACKAGES:
+        after_import(name, hook)
 
 
 def bind_tensorflow_lazily() -> None:
     """This is not for a fork parent, each of whose children would then bind for itself."""
-    after_import(quick_import.NATIVE_CODE, lambda _: None)
+    after_import(_NATIVE_CODE, lambda _: None)
 
 
 def tensorflow_context() -> Any:
@@ -61,27 +71,44 @@ def _importing(name: str) -> Iterator[None]:
         # The collector is off if this import is within that of another framework.
         if name in FRAMEWORKS and gc.isenabled():
             stack.callback(lambda: import_seconds.append(time.monotonic() - began))
-            for saving in quick_import.THROUGHOUT:
-                stack.enter_context(saving())
-        if name == quick_import.NATIVE_CODE:
-            stack.enter_context(quick_import.lazy_binding())
+            stack.enter_context(_no_collections())
+        if name == _NATIVE_CODE:
+            # The libraries name 200,000 functions. This looks each up at its first call.
+            flags = sys.getdlopenflags()
+            stack.callback(sys.setdlopenflags, flags)
+            sys.setdlopenflags(flags & ~os.RTLD_NOW | os.RTLD_LAZY)
         yield
 
 
-class _Finder:
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A frozen object is never collected, so none are if the script may have loaded data."""
+    may_freeze = process_memory(os.getpid()) < _MOST_FROZEN
+    if may_freeze:
+        remember_open_files()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if may_freeze:
+            gc.freeze()
+        gc.enable()
+
+
+class _HookFinder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name not in _hooks:
             return None
         for finder in sys.meta_path:
-            if finder is not _Finder and (spec := finder.find_spec(name, path, target)):
+            if finder is not _HookFinder and (spec := finder.find_spec(name, path, target)):
                 if spec.loader is not None:
-                    spec.loader = _Loader(spec)  # type: ignore[assignment]
+                    spec.loader = _HookLoader(spec)  # type: ignore[assignment]
                 return spec
         return None
 
 
-class _Loader:
+class _HookLoader:
     def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
         self._loader: Any = spec.loader

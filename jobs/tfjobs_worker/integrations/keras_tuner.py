@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-import functools
 from contextlib import suppress
 from typing import Any
 
+from ..patching import guarded, patch
 from ..protocol import events
 from ..recording.recorder import Recorder, scalars
+from ..resume.session import Session
 from .imports import after_import
 
 
-def install(recorder: Recorder) -> None:
+def install(session: Session) -> None:
+    recorder = session.recorder
     after_import("keras_tuner.src.engine.base_tuner", lambda m: _follow(m.BaseTuner, recorder))
 
 
 def _follow(base: Any, recorder: Recorder) -> None:
-    search, run_candidate = base.search, base._try_run_and_update_trial
-
-    @functools.wraps(search)
-    def recorded_search(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    @patch(base, "search")
+    def search(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         objective = tuner.oracle.objective
         # A tuner that searches again extends its search, so the key is kept.
         key = vars(tuner).setdefault("_tfjobs_key", recorder.new_key())
         recorder.write(events.SearchBegins(key, objective=objective.name, goal=objective.direction))
         try:
-            return search(tuner, *args, **kwargs)
+            return search.original(tuner, *args, **kwargs)
         finally:
             _record_winner(recorder, tuner.oracle)
             recorder.write(events.SearchEnded())
 
-    @functools.wraps(run_candidate)
-    def recorded_candidate(tuner: Any, trial: Any, *args: Any, **kwargs: Any) -> Any:
+    @patch(base, "_try_run_and_update_trial")
+    def run_candidate(tuner: Any, trial: Any, *args: Any, **kwargs: Any) -> Any:
         _record_winner(recorder, tuner.oracle)  # The trial may be killed before the search ends.
         recorder.write(events.CandidateBegins(str(trial.trial_id)))
-        return run_candidate(tuner, trial, *args, **kwargs)
-
-    base.search, base._try_run_and_update_trial = recorded_search, recorded_candidate
+        return run_candidate.original(tuner, trial, *args, **kwargs)
 
 
+@guarded("record the winner of a search")
 def _record_winner(recorder: Recorder, oracle: Any) -> None:
     """Records the best candidate so far, with the values that the tuner holds for its best step."""
     leaders = []

@@ -1,8 +1,7 @@
-"""Keeping the figures that `plt.show()` would have shown."""
+"""Keeping the figures that `plt.show()` would show, and noticing drawings lost in a restart."""
 
 from __future__ import annotations
 
-import functools
 import io
 import os
 import sys
@@ -10,9 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..patching import patch
 from ..protocol import FIGURE_PREFIX, MIB
 from ..recording.counters import counters
 from ..recording.recorder import Recorder
+from ..resume.handler import Handler, LibraryType
+from ..resume.session import Session
 from .imports import after_import
 
 # Until the trial ends they are hidden, since the script may make or empty `figures` itself.
@@ -22,8 +24,9 @@ _LONGEST_SIDE = 1600  # pixels
 _LARGEST_FILE = MIB
 
 
-def install(recorder: Recorder, work_dir: Path) -> None:
-    after_import("matplotlib.pyplot", _Screen(recorder, work_dir / _UNTIL_THE_END).replace_show)
+def install(session: Session) -> None:
+    folder = Path(session.request.work_dir, _UNTIL_THE_END)
+    after_import("matplotlib.pyplot", _FigureSaver(session.recorder, folder).replace_show)
 
 
 def publish(work_dir: Path) -> list[Path]:
@@ -40,15 +43,13 @@ def publish(work_dir: Path) -> list[Path]:
     return published
 
 
-class _Screen:
+class _FigureSaver:
     def __init__(self, recorder: Recorder, folder: Path) -> None:
         self._recorder, self._folder = recorder, folder
         self._last_closed: Any = None
 
     def replace_show(self, pyplot: Any) -> None:
-        savefig = pyplot.savefig
-
-        @functools.wraps(pyplot.show)
+        @patch(pyplot, "show")
         def show(*args: Any, block: bool | None = None, **kwargs: Any) -> None:
             if sys._getframe(1).f_globals is vars(pyplot):
                 return  # `plt.pause` shows the frames of an animation.
@@ -60,13 +61,11 @@ class _Screen:
                 self._last_closed = pyplot.gcf()
                 pyplot.close("all")
 
-        @functools.wraps(savefig)
+        @patch(pyplot, "savefig")
         def save_even_after_show(*args: Any, **kwargs: Any) -> Any:
             if self._last_closed is None or pyplot.get_fignums():
-                return savefig(*args, **kwargs)
+                return save_even_after_show.original(*args, **kwargs)
             return self._last_closed.savefig(*args, **kwargs)
-
-        pyplot.show, pyplot.savefig = show, save_even_after_show
 
     def _keep(self, figure: Any) -> None:
         counters["figures"] += 1
@@ -99,3 +98,33 @@ def _as_png(figure: Any) -> bytes:
         if image.tell() <= _LARGEST_FILE:
             return image.getvalue()
         dpi *= 0.7
+
+
+def _drawings(artist: Any) -> int:
+    """Counts what has been drawn. Axes are left out, since they make their ticks when shown."""
+    inner = [*getattr(artist, "_localaxes", ()), *getattr(artist, "_children", ())]
+    return 1 + len(getattr(artist, "_xorig", ())) + sum(map(_drawings, inner))
+
+
+def open_drawings() -> int:
+    """Counts what has been drawn on the figure that `plt.plot` would draw on."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    return _drawings(pyplot.gcf()) if pyplot and pyplot.get_fignums() else 0
+
+
+def all_open_drawings() -> int:
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    managers = helpers.Gcf.get_all_fig_managers() if helpers else ()
+    return sum(_drawings(manager.canvas.figure) for manager in managers)
+
+
+def note_lost_drawings(*_: Any) -> None:
+    assert Session.current is not None
+    Session.current.recorder.note(
+        "figure-incomplete",
+        "after a restart, a figure that was still open lacks what training had drawn on it. "
+        "Draw each figure whole, from numbers that the script keeps.",
+    )
+
+
+TYPES = {"matplotlib.artist.Artist": LibraryType((Handler(_drawings, note_lost_drawings),))}

@@ -13,30 +13,12 @@ import numpy as np
 from ..resume.errors import CannotCheckpoint, ReplayMismatch
 from ..resume.handler import LibraryType
 from ..resume.session import Session
-from .keras import feeding, running_metrics
+from .keras import feeding
 from .keras.late_objects import LateObjects
-from .library_state import LIBRARY_TYPES, all_open_drawings, note_lost_drawings, open_drawings
-from .tensorflow import datasets, random_ops, randomness, traces
+from .matplotlib import all_open_drawings, note_lost_drawings, open_drawings
+from .registry import LIBRARY_TYPES
+from .tensorflow import random_ops, randomness
 from .tensorflow.state import KERAS_TYPES, KERASES
-
-_FUNCTIONS = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
-
-
-def watch_tensorflow(tf: Any, session: Session) -> None:
-    randomness.count_random_ops(tf)
-    datasets.count_passes(tf)
-    traces.watch(sys.modules[_FUNCTIONS].Function, session)
-    random_ops.watch(tf, sys.modules[_FUNCTIONS].Function, session)
-
-
-def watch_keras(keras: Any, session: Session) -> None:
-    traces.forget_on_compile(keras)
-    if keras.__name__ == "keras" and hasattr(keras.Model, "fit_generator"):  # It is Keras 2.
-        session.insists_on_exactness = True
-    running_metrics.watch(keras, session)
-    if (backend := keras.backend.backend()) != "tensorflow":
-        name = {"jax": "JAX", "torch": "PyTorch"}.get(backend, backend)
-        session.give_up(f"it runs Keras on {name}, and only TensorFlow's state can be saved")
 
 
 def _settings() -> dict[str, str]:

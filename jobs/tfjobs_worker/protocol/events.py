@@ -135,7 +135,7 @@ class Logged(Measured, kind="log"):
 
 @dataclass
 class Computed(Event, kind="computed"):
-    """The user's code got a score from `sklearn.metrics`."""
+    """The user's code got a score from a library, such as `sklearn.metrics`."""
 
     name: str
     average: str
@@ -149,6 +149,8 @@ class Computed(Event, kind="computed"):
     split: str
     """It is "train", "val" or "test" if the names of the arguments say so, and otherwise empty."""
     rows: int
+    library: str = "sklearn"
+    """It goes before the name of a score that the trial has from elsewhere too."""
 
 
 @dataclass

@@ -6,10 +6,10 @@ lists keep their types. A flag's own conversion and checks still apply.
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NoReturn
 
 from ..integrations.imports import after_import
+from ..patching import patch
 from .values import Values
 
 
@@ -46,10 +46,9 @@ def _patch_argparse(argparse: Any, values: Values) -> None:
     method = "_parse_known_args2"
     if not hasattr(argparse.ArgumentParser, method):
         method = "parse_known_args"
-    parse = getattr(argparse.ArgumentParser, method)
     never = (argparse._HelpAction, argparse._VersionAction)
 
-    @functools.wraps(parse)
+    @patch(argparse.ArgumentParser, method)
     def parse_with_values(
         parser: Any, args: Any = None, namespace: Any = None, *more: Any, **options: Any
     ) -> Any:
@@ -69,7 +68,7 @@ def _patch_argparse(argparse: Any, values: Values) -> None:
             group for group in groups if given.keys().isdisjoint(group._group_actions)
         ]
         try:
-            namespace, rest = parse(parser, args, namespace, *more, **options)
+            namespace, rest = parse_with_values.original(parser, args, namespace, *more, **options)
         finally:
             parser._actions, parser._mutually_exclusive_groups = actions, groups
         for action, (name, value) in given.items():
@@ -77,8 +76,6 @@ def _patch_argparse(argparse: Any, values: Values) -> None:
                 _set_argparse_value(argparse, parser, namespace, action, name, value)
                 values.watch(action.dest, namespace, action.dest)
         return namespace, rest
-
-    setattr(argparse.ArgumentParser, method, parse_with_values)
 
 
 def _set_argparse_value(
@@ -137,10 +134,9 @@ def _set_argparse_switch(
 
 
 def _patch_click(click: Any, values: Values) -> None:
-    handle = click.Parameter.handle_parse_result
-
-    @functools.wraps(handle)
+    @patch(click.Parameter, "handle_parse_result")
     def handle_with_values(parameter: Any, context: Any, opts: Any, args: Any) -> Any:
+        handle = handle_with_values.original
         names = [parameter.name, *parameter.opts, *parameter.secondary_opts]
         found = values.take(names) if parameter.expose_value else None
         if found is None:
@@ -166,13 +162,9 @@ def _patch_click(click: Any, values: Values) -> None:
             context.params[parameter.name] = tuple(value) if several else value
         return result
 
-    click.Parameter.handle_parse_result = handle_with_values
-
 
 def _patch_absl(absl: Any, values: Values) -> None:
-    parse = absl.FlagValues.__call__
-
-    @functools.wraps(parse)
+    @patch(absl.FlagValues, "__call__")
     def parse_with_values(flags: Any, *args: Any, **kwargs: Any) -> Any:
         for module, defined in flags.flags_by_module_dict().items():
             if not module.startswith(("absl.", "tensorflow.")):
@@ -180,9 +172,7 @@ def _patch_absl(absl: Any, values: Values) -> None:
                     if found := values.take([flag.name]):
                         _set_absl_value(flag, found[1])
                         values.watch(flag.name, flag, "value")
-        return parse(flags, *args, **kwargs)
-
-    absl.FlagValues.__call__ = parse_with_values
+        return parse_with_values.original(flags, *args, **kwargs)
 
 
 def _set_absl_value(flag: Any, value: Any) -> None:

@@ -18,6 +18,7 @@ from types import CodeType
 from typing import Any
 
 from .. import user_code
+from ..patching import patch
 from ..resume.loops import loop_hooks
 from ..resume.loops.text import LoopSite, calls_of_next
 from ..resume.stateless import is_trusted_package
@@ -164,15 +165,14 @@ def _imported(module: ast.Module) -> set[str]:
 def install(work_dir: str) -> None:
     if importlib.util.find_spec("numpy") is None:
         return  # Checkpoints need it, and nothing trains without it.
-    project, get_code = Project(work_dir), SourceFileLoader.get_code
+    project = Project(work_dir)
 
-    def get_code_with_hooks(loader: SourceFileLoader, name: str) -> CodeType | None:
+    @patch(SourceFileLoader, "get_code")
+    def get_code(loader: SourceFileLoader, name: str) -> Any:
         path = os.path.abspath(loader.path)
         if not user_code.current().has(path):
-            return get_code(loader, name)
+            return get_code.original(loader, name)
         try:
             return project.compile(loader.get_data(path), loader.path)
         except RecursionError:  # Python's own compiler takes longer chains of operators.
-            return get_code(loader, name)
-
-    SourceFileLoader.get_code = get_code_with_hooks  # type: ignore[method-assign, assignment]
+            return get_code.original(loader, name)

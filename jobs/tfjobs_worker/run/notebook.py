@@ -23,6 +23,7 @@ from types import ModuleType
 from typing import Any
 
 from ..integrations.imports import after_import
+from ..patching import patch, substitute
 from ..resume import user_source
 from ..resume.session import Session
 
@@ -56,18 +57,17 @@ def note(code: str, text: str) -> None:
 
 def _draw_bars_as_text(module: Any) -> None:
     text = sys.modules["tqdm.std"]
-    module.tqdm = module.tqdm_notebook = text.tqdm
-    module.trange = module.tnrange = text.trange
+    for name in ("tqdm", "tqdm_notebook"):
+        substitute(module, name, text.tqdm)
+    for name in ("trange", "tnrange"):
+        substitute(module, name, text.trange)
 
 
 def _name_cells_in_warnings(script: str) -> None:
-    original = warnings.formatwarning
-
+    @patch(warnings, "formatwarning")
     def format_warning(message: Any, category: Any, path: str, line: int, *rest: Any) -> str:
-        text = original(message, category, path, line, *rest)
+        text: str = format_warning.original(message, category, path, line, *rest)
         return text.replace(f"{script}:{line}", user_source.place(script, line), 1)
-
-    vars(warnings)["formatwarning"] = format_warning
 
 
 class Lines(list[str]):

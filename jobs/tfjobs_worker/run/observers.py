@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from .. import user_code
+from ..patching import patch
 from ..system.announcing import Hint, announce, uses_a_socket
 from ..tracking.outside import shared_caches
 
@@ -122,12 +123,12 @@ def _before_glob(pattern: Any, recursive: bool) -> None:
         announce("glob", _absolute(text))
 
 
-def _before_connect(caches: tuple[str, ...], its: socket.socket, address: Any) -> None:
+def _before_connect(caches: tuple[str, ...], client: socket.socket, address: Any) -> None:
     announce("harmless_connection", "yes" * _is_harmless(caches))
-    if uses_a_socket() and its.type == socket.SOCK_STREAM:
+    if uses_a_socket() and client.type == socket.SOCK_STREAM:
         text = "{}:{}".format(*address) if isinstance(address, tuple) else os.fsdecode(address)
         if "\0" not in text:
-            announce("call", f"connect {its.fileno()} {text}")
+            announce("call", f"connect {client.fileno()} {text}")
 
 
 def _is_harmless(caches: tuple[str, ...]) -> bool:
@@ -154,9 +155,10 @@ def _watch_times() -> None:
                 return convert(answer) if word == "st_ctime_ns" else fields[name].__get__(status)
         return fields[name].__get__(status)
 
-    def getter(name: str) -> property:
-        return property(lambda status: time_of(status, name, sys._getframe(1)))
+    def watch_field(name: str) -> None:
+        patch(os.stat_result, name)(lambda status: time_of(status, name, sys._getframe(1)))
 
+    @patch(os.stat_result, "__getitem__")
     def item(status: os.stat_result, index: Any) -> Any:
         if index in (stat.ST_MTIME, stat.ST_CTIME):
             name = "st_mtime_ns" if index == stat.ST_MTIME else "st_ctime_ns"
@@ -164,5 +166,4 @@ def _watch_times() -> None:
         return tuple.__getitem__(status, index)
 
     for name in _TIMES:
-        setattr(os.stat_result, name, getter(name))
-    os.stat_result.__getitem__ = item  # type: ignore[assignment, method-assign]
+        watch_field(name)

@@ -8,7 +8,6 @@ here is recorded as just that, which wastes a run and no more.
 from __future__ import annotations
 
 import functools
-import importlib
 import linecache
 import os
 import sys
@@ -19,10 +18,10 @@ from types import FrameType
 from typing import Any
 
 from ..integrations.imports import FRAMEWORKS, after_import
+from ..patching import PatchOrder, patch
 from ..protocol import Request
 from ..system.announcing import Hint, Use, announce, unrecorded
 from ..system.installed import installed_folders
-from ..system.seccomp import UNWATCHED
 
 # These read source only to show it or to compile it, so its comments decide no result.
 _READ_SOURCE_AS_CODE = {
@@ -35,7 +34,6 @@ _READ_SOURCE_FOR_OTHERS = ("linecache", "inspect")
 
 
 def install(request: Request) -> None:
-    """Must come after anything else that wraps the loading of modules."""
     installed = installed_folders(request.work_dir, request.project_root)
 
     def is_watched(path: object) -> bool:
@@ -49,63 +47,44 @@ def install(request: Request) -> None:
 
     def wrap(owner: Any, name: str, path_of: Callable[[Any], Any], *words: Use | Hint) -> None:
         """Makes a function's calls on the project count as one use of its first argument's path."""
-        if (original := getattr(owner, name, None)) is None:
-            return
 
-        @functools.wraps(original)
+        # The patch that rewrites loops reads a module itself, and that must be covered too.
+        @patch(owner, name, PatchOrder.OUTERMOST)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if not args or not is_watched(path := path_of(args[0])):
-                return original(*args, **kwargs)
+                return wrapper.original(*args, **kwargs)
             for word in words:
                 announce(word, os.path.abspath(path))
             with unrecorded():
-                return original(*args, **kwargs)
+                return wrapper.original(*args, **kwargs)
 
-        setattr(owner, name, wrapper)
-
-    find_spec, getlines = FileFinder.find_spec, linecache.getlines
-
-    def find_spec_aloud(finder: FileFinder, fullname: str, target: Any = None) -> Any:
+    @patch(FileFinder, "find_spec")
+    def find_spec(finder: FileFinder, fullname: str, target: Any = None) -> Any:
         if is_watched(finder.path):
             announce_once("modules", os.path.join(finder.path, fullname.rpartition(".")[2]))
-        return find_spec(finder, fullname, target)
+        return find_spec.original(finder, fullname, target)
 
-    def getlines_aloud(filename: str, module_globals: Any = None) -> list[str]:
+    @patch(linecache, "getlines")
+    def getlines(filename: str, module_globals: Any = None) -> Any:
         if is_watched(filename) and _reader(sys._getframe(1)) not in _READ_SOURCE_AS_CODE:
             announce_once("read", filename)
-        return getlines(filename, module_globals)
+        return getlines.original(filename, module_globals)
 
-    FileFinder.find_spec = find_spec_aloud  # type: ignore[method-assign, assignment]
-    linecache.getlines = getlines_aloud
+    @patch(linecache, "checkcache")
+    def checkcache(filename: Any = None) -> None:
+        # TensorFlow takes a stack trace for each gradient, and each `stat` pauses the trial.
+        if not (isinstance(filename, str) and filename.startswith(installed)):
+            checkcache.original(filename)
+
     wrap(FileFinder, "_fill_cache", lambda finder: finder.path, "looked_at", "imports_from")
     wrap(SourceFileLoader, "get_code", lambda loader: loader.path, "looked_at")
     wrap(linecache, "updatecache", lambda path: path, "looked_at")
 
     def wrap_metadata(module: Any) -> None:
-        searcher = getattr(module, "FastPath", None)
-        wrap(searcher, "children", lambda its: its.root, "distributions")
+        wrap(getattr(module, "FastPath", module), "children", lambda p: p.root, "distributions")
 
     after_import("importlib.metadata", wrap_metadata)
     after_import("importlib_metadata", wrap_metadata)
-    _spare_imports_the_pauses(installed)
-
-
-def _spare_imports_the_pauses(installed: tuple[str, ...]) -> None:
-    """Most of a trial's calls on paths are the `stat` calls of importing installed packages."""
-    stat, checkcache = os.stat, linecache.checkcache
-
-    def check_unless_installed(filename: Any = None) -> None:
-        """TensorFlow takes a stack trace for each gradient that it registers."""
-        if not (isinstance(filename, str) and filename.startswith(installed)):
-            checkcache(filename)
-
-    def path_stat(path: Any) -> os.stat_result:
-        is_installed = isinstance(path, str) and f"{path}/".startswith(installed)
-        return stat(path, dir_fd=UNWATCHED if is_installed and "/.." not in path else None)
-
-    if sys.platform == "linux":
-        vars(importlib)["_bootstrap_external"]._path_stat = path_stat
-        linecache.checkcache = check_unless_installed
 
 
 def _reader(frame: FrameType | None) -> str:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .. import user_code
+from .. import patching, user_code
 from ..diagnosis import probe
 from ..diagnosis.witness import Witness
-from ..integrations import setup
+from ..integrations import registry, seeding
 from ..integrations.imports import after_import, import_seconds
 from ..integrations.keras import capture
 from ..integrations.keras.arguments import KerasArguments
@@ -21,6 +22,7 @@ from ..protocol.secrets import Secrets
 from ..recording import places
 from ..recording.arrivals import Arrivals, UnusedValueError
 from ..recording.recorder import Recorder
+from ..resume.framework import Framework
 from ..resume.session import Session
 from ..system import secrets
 from ..system.memory import Gauges, loaded_allocator
@@ -32,6 +34,8 @@ from .inevitable import is_inevitable
 from .values import Values
 
 _MOST_FRAMES = 8
+# NumPy and its BLAS read these as they load, and the last digits of results can depend on them.
+_READ_ON_LOADING = re.compile("(OMP|OPENBLAS|GOTO|MKL|VECLIB|NPY)_")
 Examine = Callable[[BaseException], None]
 
 
@@ -89,12 +93,22 @@ def _run(
             "so it may not use the value that the results show.",
         )
     if request.forked:
-        setup.note_settings_made_too_late(environment, recorder)
+        _note_settings_made_too_late(environment, recorder)
     recorder.fact(startup_s=sum(import_seconds))
     finish_user_code()
     session.require_replay_complete()
     recorder.end(events.End(ScriptEnding.FINISHED))
     return 0
+
+
+def _note_settings_made_too_late(at_the_fork: Mapping[str, str], recorder: Recorder) -> None:
+    changed = (name for name, value in os.environ.items() if at_the_fork.get(name) != value)
+    if names := sorted(filter(_READ_ON_LOADING.match, changed)):
+        recorder.note(
+            "set-too-late",
+            f"the script sets {', '.join(names)} too late, since under fork isolation NumPy is "
+            'loaded before it runs. Use the job\'s "env".',
+        )
 
 
 def _require_effects(values: Values, arrivals: Arrivals) -> None:
@@ -132,8 +146,8 @@ def set_up(
 ) -> tuple[Session, Values, Arrivals]:
     """Gives the trial's main process its working folder, its seed and the hooks for its values."""
     os.chdir(request.work_dir)
-    setup.seed_generators(request.seed)
-    setup.seed_forked_children(request.seed)
+    seeding.seed_generators(request.seed)
+    seeding.seed_forked_children(request.seed)
     return _install(files, request, recorder)
 
 
@@ -141,38 +155,41 @@ def _install(
     files: AttemptFiles, request: Request, recorder: Recorder
 ) -> tuple[Session, Values, Arrivals]:
     user_code.install(request)
+    patching.report_to(lambda text: recorder.note("patch-failed", text))
     values, arrivals = Values(request), Arrivals(request, recorder)
-    session = Session.current = setup.start_session(request, recorder)
-    setup.prepare_tensorflow(request, recorder)
-    if not request.forked or not recorder.in_main_process:
-        setup.take_turns_downloading()  # A fork parent has done so already.
+    session = Session.current = Session(request, recorder, _load_framework)
+    registry.install(session)
     flags.install(values)
     keras_arguments = KerasArguments(arrivals, values.taken)
     hooks.install(arrivals, keras_arguments)
 
-    def before_fit(call: KerasCall) -> None:
+    def give_values(call: KerasCall) -> None:
         values.require_claimed_once_parsed()
         keras_arguments.before_fit(call)
 
-    capture.install(session, before_fit)
+    capture.install(session, give_values)
     writes.install(request, session)
     for module in ("multiprocessing.spawn", "joblib.externals.loky.backend.spawn"):
         after_import(module, lambda spawn: _follow_spawned_children(spawn, files))
     return session, values, arrivals
 
 
+def _load_framework() -> Framework:
+    from ..integrations.resuming import Libraries  # It imports NumPy.
+
+    return Libraries()
+
+
 def _follow_spawned_children(spawn: Any, files: AttemptFiles) -> None:
     """A spawned child must record its fits, and see the same flags if it runs the script again."""
-    get_preparation_data = spawn.get_preparation_data
 
     class JoinOnArrival:
         def __reduce__(self) -> tuple[Any, ...]:
             return join_trial, (str(files.folder), places.lines(), secrets.current().values)
 
-    spawn.get_preparation_data = lambda *args, **kwargs: {
-        **get_preparation_data(*args, **kwargs),
-        "tfjobs": JoinOnArrival(),
-    }
+    @patching.patch(spawn, "get_preparation_data")
+    def prepare(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {**prepare.original(*args, **kwargs), "tfjobs": JoinOnArrival()}
 
 
 def join_trial(folder: str, started_from: list[tuple[str, int]], passed: dict[str, str]) -> None:

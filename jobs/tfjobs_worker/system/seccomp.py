@@ -150,7 +150,7 @@ def _machine() -> _Machine:
 
 
 def _names(machine: _Machine) -> dict[int, str]:
-    numbers = ((its[machine.column], name) for name, its in _NUMBERS.items())
+    numbers = ((row[machine.column], name) for name, row in _NUMBERS.items())
     return {number: name for number, name in numbers if number is not None}
 
 

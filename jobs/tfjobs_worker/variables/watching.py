@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from .. import user_code
+from ..patching import is_patched, patch
 from ..protocol import AttemptFiles, Request, ScriptEnding, events, read_record
 from ..protocol.cells import place_of
 from ..protocol.variables import WITHHELD, matches, why_refused
@@ -20,8 +21,8 @@ from ..system.announcing import unrecorded
 from . import readers
 
 _TRIAL = "TFJOBS_TRIAL"  # It tells a child the id of the trial's main process, and its folder.
-_Environ: Any = os._Environ
-_get, _delete, _iterate = _Environ.__getitem__, _Environ.__delitem__, _Environ.__iter__
+# The worker's own reads go to the methods as they were before they were patched.
+_get, _iterate = os._Environ.__getitem__, os._Environ.__iter__
 
 
 def watch(files: AttemptFiles) -> None:
@@ -41,7 +42,7 @@ def watch_child_processes() -> None:
 
 def join_the_trial() -> None:
     """Starts watching in a new Python process, unless that has been done."""
-    if _TRIAL in os.environ and _Environ.__getitem__ is _get:
+    if _TRIAL in os.environ and not is_patched(os._Environ, "__getitem__"):
         pid, _, folder = os.environ[_TRIAL].partition(" ")
         files = AttemptFiles(Path(folder))
         with suppress(OSError), unrecorded():  # It may run in a sandbox, or as another user.
@@ -55,25 +56,26 @@ class _Watch:
         self._settled: set[str] = set()
 
     def install(self) -> None:
+        @patch(os._Environ, "__getitem__")
         def get(environ: Any, key: Any) -> Any:
             try:
-                return _get(environ, key)
+                return get.original(environ, key)
             except KeyError:
                 self._missed(os.fsdecode(key), sys._getframe(1))
                 raise
 
+        @patch(os._Environ, "__delitem__")
         def delete(environ: Any, key: Any) -> None:
-            _delete(environ, key)
+            delete.original(environ, key)
             self._removed(os.fsdecode(key))
 
+        @patch(os._Environ, "__iter__")
         def iterate(environ: Any) -> Iterator[Any]:
             for frame, name, ignore_case in readers.looked_up_in_a_copy(sys._getframe(1)):
                 if name not in _iterate(os.environ):
                     self._found_unset(name, frame, ignore_case=ignore_case)
-            keys: Iterator[Any] = _iterate(environ)
+            keys: Iterator[Any] = iterate.original(environ)
             return keys
-
-        _Environ.__getitem__, _Environ.__delitem__, _Environ.__iter__ = get, delete, iterate
 
     def _missed(self, name: str, caller: FrameType) -> None:
         if name not in self._settled and (frame := readers.users_frame_behind(caller)):

@@ -1,4 +1,4 @@
-"""Deciding which of a script's calls of `sklearn.metrics` are scores, and naming them.
+"""Deciding which of a script's calls of a library's metrics are scores, and naming them.
 
 A call counts if it is made once for a model, after that model's last fit, and in no loop or
 library but those in which the model was trained. docs/reference/scores.md gives the names.
@@ -40,7 +40,7 @@ class Found:
 
 
 class ComputedScores:
-    """Collects the calls of `sklearn.metrics` in a journal, and picks out the scores."""
+    """Collects the calls of libraries' metrics in a journal, and picks out the scores."""
 
     def __init__(self) -> None:
         self._sites: dict[tuple[str, str], _Site] = {}
@@ -60,7 +60,7 @@ class ComputedScores:
         site.values[model], site.fits_before[model] = event.values, self._fits
 
     def found(self, training: Training, taken: Collection[str], *, finished: bool) -> Found:
-        """Returns the scores. Those with a name that is `taken` begin with `sklearn_`."""
+        """Returns the scores. Those with a name that is `taken` begin with their library's."""
         found, doubts = Found(), []
         scopes: dict[tuple[int, ...], list[_Site]] = defaultdict(list)
         for site in self._sites.values():
@@ -72,7 +72,8 @@ class ComputedScores:
             for name, site in _named(sites, found.notes):
                 for model, values in site.values.items():
                     named = {
-                        _without_clash(name + suffix, taken): v for suffix, v in values.items()
+                        _without_clash(name + suffix, site.first.library, taken): v
+                        for suffix, v in values.items()
                     }
                     (found.by_model[model] if scope else found.overall).update(named)
                     if site.fits_before[model] == self._fits:
@@ -122,8 +123,8 @@ class ComputedScores:
         return tuple(number for number, model in enumerate(models) if model["place"] in places)
 
 
-def _without_clash(name: str, taken: Collection[str]) -> str:
-    return f"sklearn_{name}" if name in taken else name
+def _without_clash(name: str, library: str, taken: Collection[str]) -> str:
+    return f"{library}_{name}" if name in taken else name
 
 
 def _named(sites: Sequence[_Site], notes: list[Note]) -> Iterator[tuple[str, _Site]]:

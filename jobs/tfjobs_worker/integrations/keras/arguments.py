@@ -17,7 +17,7 @@ from ...protocol import KerasArgument, plain_name, quantity_of
 from ...recording import call_sites, places
 from ...recording.arrivals import Arrivals, Replaced, is_same, no_effect, overrides_a_loop
 from ...recording.counters import counters
-from ..imports import after_import
+from ..imports import after_keras_import
 from . import models as keras_models
 from . import optimizers
 from .call import KerasCall
@@ -32,8 +32,7 @@ class KerasArguments:
         self._wanted = arrivals.delivery.keras
         checks = arrivals.delivery.checks
         self._checked_rates = [c.name for c in checks if c.quantity == "learning_rate"]
-        for package in ("keras", "tf_keras"):
-            after_import(package, self._intercept_optimizers)
+        after_keras_import(self._intercept_optimizers)
         optimizers.honour_lr(self._note_lr)
 
     def _note_lr(self, optimizer: Any) -> None:

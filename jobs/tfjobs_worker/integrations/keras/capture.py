@@ -2,66 +2,70 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
-from ...patching import replace_method
+from ...patching import patch_inherited
 from ...protocol import events
 from ...recording import metrics_file, places
 from ...recording.recorder import Recorder, scalars
 from ...resume.session import Session
-from .. import keras_tuner as keras_tuner_search
-from .. import matplotlib as figures
-from .. import sklearn_metrics, sklearn_search
-from ..imports import after_import
+from .. import scores
+from ..imports import after_keras_import
 from . import models as keras_models
 from .call import FitRecording, KerasCall
 
 _thread = threading.local()
 
 
-def install(session: Session, before_fit: Callable[[KerasCall], None]) -> None:
-    test_score = _TestScore(session.recorder)
+def install(session: Session, give_values: Callable[[KerasCall], None]) -> None:
+    recorder, test_score = session.recorder, _TestScore(session.recorder)
 
     def fit(call: KerasCall) -> Any:
+        """All that happens around one of the script's fits, in the order that it must have."""
         from . import remedies
         from .resumable_calls import resumable_fit
 
-        before_fit(call)
+        # 1. The trial's values come first, since every later step must see the real arguments.
+        give_values(call)
+        # 2. Scores from before this fit are marked as such. This needs the data as the script gave
+        #    it, which a remedy may split.
         test_score.fitting(call.arguments["x"])
-        sklearn_metrics.fit_begins()
-        metrics_file.note_if_early(session.request, session.recorder)
+        scores.fit_begins()
+        metrics_file.note_if_early(session.request, recorder)
         began = time.monotonic()
-        key = keras_models.before_fit(session.recorder, call.model, call.arguments, call.callbacks)
+        # 3. The model is described with the script's own callbacks and validation data.
+        key = keras_models.before_fit(recorder, call.model, call.arguments, call.callbacks)
+        # 4. Remedies change the call. A checkpoint must cover the callbacks that they add.
         remedies.apply_to_fit(session.request.remedies, call)
-        recording = FitRecording(session.recorder, call, key)
-        history, trained = resumable_fit(session, call, recording)
-        keras_models.after_fit(session.recorder, call.model, key)
+        # 5. The fit runs and its epochs are recorded, or it is restored from a checkpoint.
+        history, trained = resumable_fit(session, call, FitRecording(recorder, call, key))
+        # 6. Only now is the model sure to be built, so that its weights can be described.
+        keras_models.after_fit(recorder, call.model, key)
+        # 7. Memory is sampled last. A restored fit says nothing about leaks.
         if trained:
-            session.recorder.sample_after("fit", "", time.monotonic() - began)
+            recorder.sample_after("fit", "", time.monotonic() - began)
         return history
 
     def evaluate(call: KerasCall) -> Any:
         from .resumable_calls import resumable_evaluate
 
-        key, place = keras_models.identify(session.recorder, call.model), places.place()
+        key, place = keras_models.identify(recorder, call.model), places.place()
 
         def run() -> Any:
-            call_id = session.recorder.begin_call(key)
+            call_id = recorder.begin_call(key)
 
             def record(logs: Any = None) -> None:
                 marks = keras_models.weight_marks(call.model)
-                scores = dict(scalars(logs or {}))
-                session.recorder.record(
+                values = dict(scalars(logs or {}))
+                recorder.record(
                     events.Evaluated(
-                        values=scores, call=call_id, model=key, place=place, marks=marks
+                        values=values, call=call_id, model=key, place=place, marks=marks
                     )
                 )
 
@@ -70,7 +74,7 @@ def install(session: Session, before_fit: Callable[[KerasCall], None]) -> None:
         test_score.evaluating(call.arguments["x"])
         return resumable_evaluate(session, call, run)
 
-    def patch(keras: Any) -> None:
+    def intercept_all(keras: Any) -> None:
         _intercept(keras, "fit", fit)
         _intercept(keras, "evaluate", evaluate)
         if session.request.remedies:
@@ -78,12 +82,7 @@ def install(session: Session, before_fit: Callable[[KerasCall], None]) -> None:
 
             remedies.apply_to_keras(session.request.remedies, keras)
 
-    after_import("keras", patch)
-    after_import("tf_keras", patch)
-    keras_tuner_search.install(session.recorder)
-    sklearn_search.install(session.recorder)
-    sklearn_metrics.install(session.recorder)
-    figures.install(session.recorder, Path(session.request.work_dir))
+    after_keras_import(intercept_all)
 
 
 @contextmanager
@@ -96,11 +95,11 @@ def _inside_a_call() -> Iterator[None]:
 
 
 def _intercept(keras: Any, name: str, handle: Callable[[KerasCall], Any]) -> None:
-    method = getattr(keras.Model, name)
-    signature = inspect.signature(method)
+    signature = inspect.signature(getattr(keras.Model, name))
 
-    @functools.wraps(method)
+    @patch_inherited(keras.Model, name)
     def intercepted(model: Any, *args: Any, **kwargs: Any) -> Any:
+        method = intercepted.original
         # Validation, and whatever a callback evaluates or fits, is no result of the trial.
         if getattr(_thread, "busy", False):
             return method(model, *args, **kwargs)
@@ -111,8 +110,6 @@ def _intercept(keras: Any, name: str, handle: Callable[[KerasCall], Any]) -> Non
         arguments.update(arguments.pop("kwargs", {}))
         with _inside_a_call():
             return handle(KerasCall(keras, method, model, arguments))
-
-    replace_method(keras.Model, name, intercepted)
 
 
 class _TestScore:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from ... import user_code
+from ...patching import patch
 from ...recording import places
 from ...recording.arrivals import is_same, no_effect
 from ..imports import after_import
@@ -34,7 +35,7 @@ def intercept_making(keras: Any, on_making: OnMaking) -> None:
     for cls in _classes(keras):
         init = vars(cls).get("__init__")
         if init and "learning_rate" in inspect.signature(init).parameters:
-            cls.__init__ = _constructor(init, on_making)  # type: ignore[misc]
+            _intercept_constructor(cls, on_making)
 
 
 def honour_lr(on_use: Callable[[Any], None]) -> None:
@@ -43,40 +44,38 @@ def honour_lr(on_use: Callable[[Any], None]) -> None:
     Keras 2's newer optimizers accept it and then ignore it. Keras 3 refuses it.
     """
 
-    def patch(module: Any) -> None:
+    def patch_base(module: Any) -> None:
         if (base := getattr(module, "_BaseOptimizer", None)) is None:
             return
-        process, build = base._process_kwargs, base._build_learning_rate
 
-        @functools.wraps(process)
+        @patch(base, "_process_kwargs")
         def keep_lr(optimizer: Any, kwargs: dict[str, Any]) -> None:
             if (rate := kwargs.pop("lr", None)) is not None:
                 vars(optimizer)[_WRITTEN_RATE] = rate
-            process(optimizer, kwargs)
+            keep_lr.original(optimizer, kwargs)
 
-        @functools.wraps(build)
+        @patch(base, "_build_learning_rate")
         def build_from_lr(optimizer: Any, learning_rate: Any) -> Any:
             if _WRITTEN_RATE in vars(optimizer):
                 learning_rate = vars(optimizer).pop(_WRITTEN_RATE)
                 on_use(optimizer)
-            return build(optimizer, learning_rate)
-
-        base._process_kwargs, base._build_learning_rate = keep_lr, build_from_lr
+            return build_from_lr.original(optimizer, learning_rate)
 
     for package in ("keras", "keras.src", "tf_keras.src"):
-        after_import(f"{package}.optimizers.optimizer", patch)
+        after_import(f"{package}.optimizers.optimizer", patch_base)
 
 
 def announce_first_steps(keras: Any, announce: Callable[[Any], None]) -> None:
     """Has each optimizer passed to `announce` when it is built, which is for its first step."""
     for cls in _classes(keras):
         for name in vars(cls).keys() & {"build", "_create_slots"}:
-            setattr(cls, name, _announced(vars(cls)[name], announce))
+            _announce_calls(cls, name, announce)
 
 
-def _constructor(init: Callable[..., None], on_making: OnMaking) -> Callable[..., None]:
-    @functools.wraps(init)
+def _intercept_constructor(cls: type, on_making: OnMaking) -> None:
+    @patch(cls, "__init__")
     def construct(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        init = construct.original
         # A base class's constructor, and a wrapper around another optimizer, are left alone.
         if "_tfjobs_values" in vars(optimizer) or "LossScale" in type(optimizer).__name__:
             init(optimizer, *args, **kwargs)
@@ -84,17 +83,14 @@ def _constructor(init: Callable[..., None], on_making: OnMaking) -> Callable[...
             vars(optimizer)["_tfjobs_values"] = ""
             on_making(optimizer, functools.partial(init, optimizer), args, kwargs)
 
-    return construct
 
-
-def _announced(method: Callable[..., Any], announce: Callable[[Any], None]) -> Callable[..., Any]:
-    @functools.wraps(method)
+def _announce_calls(cls: type, name: str, announce: Callable[[Any], None]) -> None:
+    @patch(cls, name)
     def announced(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         announce(optimizer)
-        return method(optimizer, *args, **kwargs)
+        return announced.original(optimizer, *args, **kwargs)
 
     vars(announced)["autograph_info__"] = None  # AutoGraph calls such a function as it is.
-    return announced
 
 
 def is_loading() -> bool:

@@ -5,13 +5,12 @@ Allocators and recycling are remedies too, but those are the host's to arrange.
 
 from __future__ import annotations
 
-import functools
 import gc
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...patching import replace_method
+from ...patching import patch_inherited
 from .call import KerasCall
 
 
@@ -78,19 +77,16 @@ def apply_to_keras(remedies: Sequence[str], keras: Any) -> None:
 
 
 def _replace_predict(keras: Any, remedy: Callable[..., Any]) -> None:
-    predict = keras.Model.predict
-
-    @functools.wraps(predict)
+    @patch_inherited(keras.Model, "predict")
     def predict_by_remedy(model: Any, x: Any, *args: Any, **options: Any) -> Any:
         import numpy as np
         import tensorflow as tf
 
+        predict = predict_by_remedy.original
         arrays = all(isinstance(part, np.ndarray) for part in tf.nest.flatten(x))
         if args or not arrays or options.get("callbacks") or options.get("steps"):
             return predict(model, x, *args, **options)
         return remedy(keras, predict, model, x, options)
-
-    replace_method(keras.Model, "predict", predict_by_remedy)
 
 
 def _by_tensors(keras: Any, predict: Any, model: Any, x: Any, options: dict[str, Any]) -> Any:

@@ -6,14 +6,12 @@ A fresh process has their variables only once the model has seen a batch.
 
 from __future__ import annotations
 
-import functools
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...patching import replace_method
+from ...patching import patch_inherited
 from ...resume.session import Session
 
 Totals = list[Any]
@@ -48,31 +46,27 @@ def _assign_pending(model: Any) -> None:
 
 
 def watch(keras: Any, session: Session) -> None:
-    def forgetting(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
+    def forget_on(name: str) -> None:
+        @patch_inherited(keras.Model, name)
         def forget(model: Any, *args: Any, **kwargs: Any) -> Any:
             _pending.pop(model, None)
-            return method(model, *args, **kwargs)
+            return forget.original(model, *args, **kwargs)
 
-        return forget
+    def restore_before(name: str) -> None:
+        can_reset = "reset_metrics" in getattr(keras.Model, name).__code__.co_names
 
-    def adding(method: Callable[..., Any]) -> Callable[..., Any]:
-        can_reset = "reset_metrics" in method.__code__.co_names
-
-        @functools.wraps(method)
+        @patch_inherited(keras.Model, name)
         def add(model: Any, *args: Any, **kwargs: Any) -> Any:
             if model in _pending and not (can_reset and kwargs.get("reset_metrics", True)):
                 totals = _pending.pop(model)
-                batch = (*args[:2], *(kwargs[name] for name in ("x", "y") if name in kwargs))
+                batch = (*args[:2], *(kwargs[key] for key in ("x", "y") if key in kwargs))
                 model.test_step(batch)  # This makes the variables.
                 restore(model, totals)
                 if is_pending(model):
                     session.mismatch("the totals of a model's metrics could not be restored")
-            return method(model, *args, **kwargs)
-
-        return add
+            return add.original(model, *args, **kwargs)
 
     for name in ("train_on_batch", "test_on_batch"):
-        replace_method(keras.Model, name, adding(getattr(keras.Model, name)))
+        restore_before(name)
     for name in ("reset_metrics", "compile"):
-        replace_method(keras.Model, name, forgetting(getattr(keras.Model, name)))
+        forget_on(name)

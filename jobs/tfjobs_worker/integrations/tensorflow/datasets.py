@@ -5,14 +5,14 @@ A pipeline is never read just to look at it, since that would change the order t
 
 from __future__ import annotations
 
-import functools
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from ... import user_code
+from ...patching import patch
 from ...resume.errors import NotUnderstood
 from ...resume.handler import Handler, constant
 
@@ -55,16 +55,14 @@ def count_passes(tf: Any) -> None:
     A distributed dataset makes iterators in its own way, and shares that state with its source.
     """
     for cls in (tf.data.Dataset, *_distributed_classes()):
-        cls.__iter__ = _counted(cls.__iter__)
-    handle = tf.data.Dataset._variant_tensor
+        _count_iterators(cls)
 
+    @patch(tf.data.Dataset, "_variant_tensor")
     def noting_captures(dataset: Any) -> Any:
-        tensor = handle.fget(dataset)
+        tensor = noting_captures.original(dataset)
         if tf.inside_function() and isinstance(tensor, tf.__internal__.EagerTensor):
             note_use_in_a_graph(dataset)
         return tensor
-
-    tf.data.Dataset._variant_tensor = handle.getter(noting_captures)
 
 
 def note_use_in_a_graph(source: Any) -> None:
@@ -73,22 +71,20 @@ def note_use_in_a_graph(source: Any) -> None:
         setattr(stage, _IN_A_GRAPH, True)
 
 
-def _counted(make_iterator: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @functools.wraps(make_iterator)
+def _count_iterators(cls: type) -> None:
+    @patch(cls, "__iter__")
     def counted(dataset: Any) -> Any:
         if sys.modules["tensorflow"].inside_function():
             note_use_in_a_graph(dataset)
         shuffles = _shuffles_in(dataset)
         before = list(map(_passes, shuffles))
-        iterator = make_iterator(dataset)
+        iterator = counted.original(dataset)
         # A distributed dataset may have made a plain iterator, which must not count as well.
         for stage, passes in zip(shuffles, before, strict=True):
             setattr(stage, _PASSES, passes + shuffles.count(stage))
         setattr(iterator, _SOURCE, dataset)
         setattr(iterator, _PASSES, before)
         return iterator
-
-    return counted
 
 
 def _shuffles_in(source: Any) -> list[Any]:

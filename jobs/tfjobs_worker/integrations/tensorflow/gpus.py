@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from ...patching import patch
 from ...protocol import MIB, Request
 from ..imports import tensorflow_context
 
@@ -40,38 +41,35 @@ def claim(tf: Any, request: Request) -> None:
 def _cap(tf: Any, card: Any, cap_mib: int) -> None:
     """The script's own settings for the card are accepted, but cannot lift the cap."""
     context = tensorflow_context()
-    configure, set_growth = context.set_logical_device_configuration, context.set_memory_growth
+    limit = tf.config.LogicalDeviceConfiguration(memory_limit=cap_mib)
+    context.set_logical_device_configuration(card, [limit])
 
+    @patch(context, "set_logical_device_configuration")
     def configure_within_the_cap(device: Any, parts: Any) -> None:
         if device == card:
             most = cap_mib // len(parts)
             parts = [p._replace(memory_limit=min(p.memory_limit or most, most)) for p in parts]
-        configure(device, parts)
+        configure_within_the_cap.original(device, parts)
 
+    @patch(context, "set_memory_growth")
     def set_growth_elsewhere(device: Any, enable: bool) -> None:
         if device != card:  # On a capped card TensorFlow would raise.
-            set_growth(device, enable)
+            set_growth_elsewhere.original(device, enable)
 
-    configure(card, [tf.config.LogicalDeviceConfiguration(memory_limit=cap_mib)])
-    context.set_logical_device_configuration = configure_within_the_cap
-    context.set_memory_growth = set_growth_elsewhere
     _cap_sessions(tf, context)
 
 
 def _cap_sessions(tf: Any, context: Any) -> None:
     """A TensorFlow 1 session with a `config` of its own would not look at the context's cap."""
-    base = tf.compat.v1.Session.__base__
-    start = base.__init__
 
+    @patch(tf.compat.v1.Session.__base__, "__init__")
     def start_within_the_cap(
         session: Any, target: str = "", graph: Any = None, config: Any = None
     ) -> None:
         if isinstance(config, tf.compat.v1.ConfigProto):
             config = copy.deepcopy(config)
             config.gpu_options.CopyFrom(context.config.gpu_options)
-        start(session, target, graph, config)
-
-    base.__init__ = start_within_the_cap
+        start_within_the_cap.original(session, target, graph, config)
 
 
 def peak_memory_mib() -> float | None:

@@ -7,7 +7,6 @@ process then traces the stateless op with that position, which draws the same nu
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 import sys
@@ -17,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...patching import patch
 from ...resume.session import Session
 from .datasets import note_use_in_a_graph
 from .traces import owner_and_name
@@ -143,12 +143,12 @@ def _draws_of(graph: Any) -> _Draws:
 def watch(tf: Any, function_class: Any, session: Session) -> None:
     ops = sys.modules["tensorflow.python.ops.gen_random_ops"]
     for name, stateless in _STATELESS.items():
-        setattr(ops, name, _resumable(tf, getattr(ops, name), getattr(tf.raw_ops, stateless)))
+        _make_resumable(tf, ops, name, getattr(tf.raw_ops, stateless))
     _follow_calls(function_class)
     _count_calls(tf, session)
     context_class = sys.modules["tensorflow.python.eager.context"].Context
     for name in ("_set_global_seed", "clear_kernel_cache"):
-        setattr(context_class, name, _resetting_kernels(getattr(context_class, name)))
+        _follow_kernel_resets(context_class, name)
 
 
 def _fixed_size(shape: Any) -> int | None:
@@ -157,17 +157,17 @@ def _fixed_size(shape: Any) -> int | None:
     return None if value is None else int(value.prod())
 
 
-def _resumable(tf: Any, stateful: Callable[..., Any], stateless: Callable[..., Any]) -> Any:
-    @functools.wraps(stateful)
+def _make_resumable(tf: Any, ops: Any, name: str, stateless: Callable[..., Any]) -> None:
+    @patch(ops, name)
     def make_op(shape: Any, *args: Any, **options: Any) -> Any:
         draws = tf.inside_function() and getattr(tf.compat.v1.get_default_graph(), _DRAWS, None)
         is_seeded = options.get("seed") or options.get("seed2")
         size = _fixed_size(tf.convert_to_tensor(shape)) if draws else None
         if not (draws and is_seeded) or size is None:
-            return stateful(shape, *args, **options)
+            return make_op.original(shape, *args, **options)
         draws.countable_ops += 1
         if draws.variable is None:
-            return stateful(shape, *args, **options)
+            return make_op.original(shape, *args, **options)
         key, stream = options.pop("seed"), options.pop("seed2")
         counter = tf.stack([draws.variable * (size * _STEPS_PER_NUMBER), stream])
         options.update(
@@ -181,25 +181,19 @@ def _resumable(tf: Any, stateful: Callable[..., Any], stateless: Callable[..., A
             **options,
         )
 
-    return make_op
-
 
 def _follow_calls(function_class: Any) -> None:
-    call = function_class._call
-
-    @functools.wraps(call)
+    @patch(function_class, "_call")
     def followed(function: Any, *args: Any, **kwargs: Any) -> Any:
         for argument in (*args, *kwargs.values()):
             note_use_in_a_graph(argument)
         _calling.functions.append(function)
         _calling.arguments.append((args, kwargs))
         try:
-            return call(function, *args, **kwargs)
+            return followed.original(function, *args, **kwargs)
         finally:
             _calling.functions.pop()
             _calling.arguments.pop()
-
-    function_class._call = followed
 
 
 def _count_calls(tf: Any, session: Session) -> None:
@@ -208,9 +202,8 @@ def _count_calls(tf: Any, session: Session) -> None:
         for name in ("concrete_function", "monomorphic_function")  # It was renamed in 2.14.
         if (module := sys.modules.get(f"tensorflow.python.eager.polymorphic_function.{name}"))
     )
-    call = concrete_class._call_flat
 
-    @functools.wraps(call)
+    @patch(concrete_class, "_call_flat")
     def counted(concrete: Any, *args: Any, **kwargs: Any) -> Any:
         if (draws := getattr(concrete._func_graph, _DRAWS, None)) is not None:
             if is_within_a_step(tf):  # A copy of the graph runs, with kernels of its own.
@@ -220,9 +213,7 @@ def _count_calls(tf: Any, session: Session) -> None:
             if draws.variable is not None:
                 _set_position(tf, draws, session)
             draws.calls += 1
-        return call(concrete, *args, **kwargs)
-
-    concrete_class._call_flat = counted
+        return counted.original(concrete, *args, **kwargs)
 
 
 def _set_position(tf: Any, draws: _Draws, session: Session) -> None:
@@ -239,8 +230,8 @@ def _set_position(tf: Any, draws: _Draws, session: Session) -> None:
         draws.variable.assign_add(1)
 
 
-def _resetting_kernels(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
+def _follow_kernel_resets(context_class: type, name: str) -> None:
+    @patch(context_class, name)
     def reset(*args: Any, **kwargs: Any) -> Any:
         _unowned.graphs[:] = [draws for draws in _unowned.graphs if draws.key]
         for owner in list(_owners.values()):
@@ -248,9 +239,7 @@ def _resetting_kernels(method: Callable[..., Any]) -> Callable[..., Any]:
             for draws in owner.graphs:
                 if draws.is_counted:
                     draws.calls = draws.earlier_calls = 0
-        return method(*args, **kwargs)
-
-    return reset
+        return reset.original(*args, **kwargs)
 
 
 def is_within_a_step(tf: Any) -> bool:

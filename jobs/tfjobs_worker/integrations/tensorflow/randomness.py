@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import random
 import sys
 import traceback
@@ -14,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from ...patching import patch
 from ..imports import tensorflow_context
 from . import random_ops
 
@@ -24,10 +24,7 @@ _fresh_seeds: dict[int, Any] = {}  # Those in force, each with the seed that it 
 
 
 def count_random_ops(tf: Any) -> None:
-    module: Any = sys.modules["tensorflow.python.framework.random_seed"]
-    get_seed = module.get_seed
-
-    @functools.wraps(get_seed)
+    @patch(sys.modules["tensorflow.python.framework.random_seed"], "get_seed")
     def counted(op_seed: Any) -> Any:
         is_for_data = ".data." in sys._getframe(1).f_globals["__name__"]
         if tf.inside_function() and _is_keras_2_shuffling_arrays():
@@ -37,9 +34,7 @@ def count_random_ops(tf: Any) -> None:
             traced_random_ops["data" if is_for_data else "model"] += 1
         if not is_for_data:
             random_ops.note_seed(tf, op_seed)
-        return get_seed(op_seed)
-
-    module.get_seed = counted
+        return counted.original(op_seed)
 
 
 def _is_keras_2_shuffling_arrays() -> bool:

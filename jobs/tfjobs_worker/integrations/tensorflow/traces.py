@@ -6,7 +6,6 @@ capture the new ones, so it compares what it captures with what the earlier proc
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
 import random
@@ -18,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ...patching import replace_method
+from ...patching import patch, patch_inherited
 from ...resume.errors import CannotCheckpoint
 from ...resume.handler import Fields, Handler, constant
 from ...resume.session import Session
@@ -26,7 +25,7 @@ from ...resume.state.attributes import USERS_ATTRIBUTES
 from ...resume.state.catalogue import Catalogue
 from ...resume.state.graph import Graph
 from ...resume.user_source import assignments, code_objects, is_followed, is_users_attribute, place
-from ..library_state import LIBRARY_TYPES
+from ..registry import LIBRARY_TYPES
 from . import datasets
 from .state import (
     ALL_VARIABLES,
@@ -77,38 +76,31 @@ def inherit(objects: Sequence[Any], inheritance: Inheritance) -> None:
 
 
 def forget_on_compile(keras: Any) -> None:
-    compile_model = keras.Model.compile
-
-    @functools.wraps(compile_model)
+    @patch_inherited(keras.Model, "compile")
     def compile_anew(model: Any, *args: Any, **kwargs: Any) -> Any:
         _by_owner.get(id(model), {}).clear()
-        return compile_model(model, *args, **kwargs)
-
-    replace_method(keras.Model, "compile", compile_anew)
+        return compile_anew.original(model, *args, **kwargs)
 
 
 def watch(function_class: Any, session: Session) -> None:
     """Patches the class behind `tf.function`."""
-    trace_first, bind = function_class._initialize, function_class.__get__
 
-    @functools.wraps(bind)
+    @patch(function_class, "__get__")
     def bind_and_remember(function: Any, instance: Any, owner: Any) -> Any:
-        bound = bind(function, instance, owner)
+        bound = bind_and_remember.original(function, instance, owner)
         setattr(bound, _INSTANCE, weakref.ref(instance))
         return bound
 
-    @functools.wraps(trace_first)
+    @patch(function_class, "_initialize")
     def trace_and_compare(function: Any, args: Any, *more: Any, **options: Any) -> Any:
         owner, name = owner_and_name(function)
         if owner is None or not (session.open_segments or id(owner) in _by_owner):
-            return trace_first(function, args, *more, **options)
+            return trace_and_compare.original(function, args, *more, **options)
         before = _generator_states()
-        result = trace_first(function, args, *more, **options)
+        result = trace_and_compare.original(function, args, *more, **options)
         layers = tuple(arg for arg in args if isinstance(arg, classes("layers.Layer")))
         _compare(session, owner, name, (owner, *layers), before)
         return result
-
-    function_class._initialize, function_class.__get__ = trace_and_compare, bind_and_remember
 
 
 def owner_and_name(function: Any) -> tuple[Any, str]:

@@ -1,0 +1,106 @@
+"""Recording scikit-learn's metrics, searches and cross-validation, which Keras never sees."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ..patching import guarded, patch
+from ..protocol import events
+from ..recording.recorder import Recorder, scalars
+from ..resume.session import Session
+from .imports import after_import
+from .scores import NamedScore, record_calls
+
+_ENDINGS = ("_score", "_error", "_loss", "_deviance")
+_OTHERS = ("auc", "matthews_corrcoef", "classification_report", "precision_recall_fscore_support")
+_IN_A_REPORT = {"precision": "precision_score", "recall": "recall_score", "f1-score": "f1_score"}
+_REFIT = "refit"
+
+
+def install(session: Session) -> None:
+    recorder = session.recorder
+    after_import("sklearn.metrics", lambda m: _follow_metrics(m, recorder))
+    after_import("sklearn.model_selection._validation", lambda m: _follow_splits(m, recorder))
+    after_import(
+        "sklearn.model_selection._search", lambda m: _follow_searches(m.BaseSearchCV, recorder)
+    )
+
+
+def _follow_metrics(metrics: Any, recorder: Recorder) -> None:
+    for name in metrics.__all__:
+        if name.endswith(_ENDINGS) or name in _OTHERS:
+            record_calls(metrics, name, recorder, _scores_in)
+
+
+def _scores_in(
+    metric: Callable[..., Any], arguments: Mapping[str, Any], result: Any
+) -> Iterator[NamedScore]:
+    function = metric.__name__
+    average = arguments.get("average", "") or "per_class" * ("average" in arguments)
+    if function == "classification_report":
+        if isinstance(result, str):
+            with warnings.catch_warnings():  # The script has just been shown them.
+                warnings.simplefilter("ignore")
+                result = metric(**{**arguments, "output_dict": True})
+        if not isinstance(accuracy := result.get("accuracy", {}), Mapping):
+            yield "accuracy_score", "", accuracy
+        for how in ("macro", "weighted"):
+            for key, name in _IN_A_REPORT.items():
+                yield f"{name}_{how}", "", result[f"{how} avg"][key]
+    elif function == "precision_recall_fscore_support":
+        f_score = "f1_score" if arguments["beta"] == 1 else "fbeta_score"
+        for name, value in zip(("precision_score", "recall_score", f_score), result, strict=False):
+            yield name, average, value
+    elif arguments.get("squared") is False:  # This is how older releases give the root.
+        yield f"root_{function}", "", result
+    elif arguments.get("normalize") is False:
+        yield f"{function}_total", "", result
+    else:
+        yield function, average, result
+
+
+def _named(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Names scores as validation metrics. A negated error gets its sign back, to match its name."""
+    named = {
+        f"val_{name.removeprefix('neg_')}": -value if name.startswith("neg_") else value
+        for name, value in scores.items()
+    }
+    return dict(scalars(named))
+
+
+def _follow_splits(validation: Any, recorder: Recorder) -> None:
+    @patch(validation, "_fit_and_score")
+    def fit_and_score(*args: Any, **kwargs: Any) -> Any:
+        recorder.write(events.SplitBegins())
+        result = fit_and_score.original(*args, **kwargs)
+        with guarded("record the scores of a split"):
+            scores = result["test_scores"]
+            named = _named(scores if isinstance(scores, Mapping) else {"score": scores})
+            recorder.write(events.SplitScored(named))
+        return result
+
+
+def _follow_searches(base: Any, recorder: Recorder) -> None:
+    @patch(base, "fit")
+    def fit(search: Any, *args: Any, **kwargs: Any) -> Any:
+        recorder.write(events.SearchBegins(recorder.new_key(), objective=None, goal=None))
+        # The splits say that they are no part of this candidate, which leaves the refit.
+        recorder.write(events.CandidateBegins(_REFIT))
+        try:
+            fitted = fit.original(search, *args, **kwargs)
+            if hasattr(search, "best_index_"):  # Several scorers and no `refit` choose no winner.
+                with guarded("record the winner of a search"):
+                    recorder.write(events.Leader(_REFIT, _winners_scores(search)))
+            return fitted
+        finally:
+            recorder.write(events.SearchEnded())
+
+
+def _winners_scores(search: Any) -> dict[str, Any]:
+    scores = {"score": search.best_score_} if hasattr(search, "best_score_") else {}
+    for name, means in search.cv_results_.items():
+        if name.startswith("mean_test_"):
+            scores.setdefault(name.removeprefix("mean_test_"), means[search.best_index_])
+    return _named(scores)
