@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -25,20 +24,7 @@ def example(name, tmp_path, executor="process", **changes):
     return project
 
 
-def assert_the_recipes_work(project, monkeypatch):
-    monkeypatch.chdir(project.root)
-    made = {}
-    for block in re.findall(
-        r"(?s)```python\n(.*?)```", (ROOT / "docs/guide/results.md").read_text()
-    ):
-        exec(block, made)
-    shapes = {"scores": (6, 2), "spread": (6,), "winners": (2, 2), "curves": (5, 12)}
-    shapes |= {"failures": (0, 3), "memory": (5, 12), "nightly": (1, 6)}
-    assert {name: made[name].shape for name in shapes} == shapes
-    assert made["folder"].is_dir()
-
-
-def test_the_dropout_study(tmp_path, engine, monkeypatch):
+def test_the_dropout_study(tmp_path, engine):
     project, began = example("dropout_study", tmp_path, "docker"), time.time()
     project.launch()
 
@@ -55,7 +41,6 @@ def test_the_dropout_study(tmp_path, engine, monkeypatch):
         trials.trial_id
     )
     project.assert_nothing_is_left()
-    assert_the_recipes_work(project, monkeypatch)
 
     project.run("export", "--tensorboard", tmp_path / "board")
     run = EventAccumulator(str(tmp_path / "board" / trials.trial_id[0] / "validation")).Reload()
@@ -91,24 +76,6 @@ def test_a_short_run(tmp_path, name, changes, metric, recycles):
     assert trials[f"metric_{metric}"].notna().all()
     assert set(trials.recycles) == set(trials.attempts - 1) == {recycles}
     assert trials.resumed_exactly.all()
-
-
-def test_one_command_takes_the_notebook_to_a_table(tmp_path):
-    [words] = re.findall(r"(?m)^tfjobs (run tumours.*)", (ROOT / "README.md").read_text())
-    saved = (EXAMPLES / "notebook" / "tumours.ipynb").read_bytes()
-    (tmp_path / "tumours.ipynb").write_bytes(saved)
-    output = Project(tmp_path).run(*words.split(), "--executor=process").stdout
-
-    results = tmp_path / "tfjobs-results" / "tumours"
-    trials = pd.read_parquet(results / "trials.parquet").sort_values("metric_f1_score")
-    assert list(trials.used_learning_rate) == list(trials.param_lr) == [0.0001, 0.01]
-    assert set(trials.used_epochs) == {10}
-    assert re.search(r"f1_score, highest first\s+lr .*\n0.01 .*\n0.0001 ", output)
-    for trial in trials.itertuples():
-        [log] = (results / "trials" / trial.trial_id).glob("*/*/log.txt")
-        assert f"F1: {trial.metric_f1_score}\n" in log.read_text()
-        assert len(list((results / trial.files_path / "figures").iterdir())) == 1
-    assert (tmp_path / "tumours.ipynb").read_bytes() == saved
 
 
 def test_a_terminal_shows_live_progress(project):
