@@ -32,7 +32,7 @@ def read_requirements(root: Path, given: object) -> list[str]:
     """Returns the requirements, or raises ValueError for one that cannot be installed."""
     if isinstance(given, str):
         check_data(root, given)
-        lines = list(_lines_of(on_host(root, given), ()))
+        lines = list(requirement_lines(on_host(root, given)))
     elif isinstance(given, list) and all(isinstance(item, str) for item in given):
         lines = [("", item.strip()) for item in given]
     else:
@@ -46,7 +46,7 @@ def read_requirements(root: Path, given: object) -> list[str]:
     return [line for _, line in lines]
 
 
-def _lines_of(path: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+def requirement_lines(path: Path, within: tuple[Path, ...] = ()) -> Iterator[tuple[str, str]]:
     """Yields each line's place and text, following `-r`. `within` has the including files."""
     try:
         text = decode(path.read_bytes())
@@ -56,7 +56,7 @@ def _lines_of(path: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, str]]
         line = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$", "", raw).strip()
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]\s*(.+)", line):
             if (other := on_host(path.parent, included[1])) not in (path, *within):
-                yield from _lines_of(other, (path, *within))
+                yield from requirement_lines(other, (path, *within))
         elif line:
             yield f"{path.name}:{number}: ", line
 

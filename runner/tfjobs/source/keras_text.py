@@ -11,7 +11,7 @@ from tfjobs_worker.protocol import plain_name, quantity_of
 
 from .flags import literal
 from .program import Module
-from .usage import Function, Site, Usage, key_read_by, last_name
+from .usage import Function, Site, Usage, bound_arguments, key_read_by, last_name
 
 PACKAGES = {"keras", "tensorflow", "tf_keras", "scikeras", "keras_tuner", "kerastuner"}
 OPTIMIZERS = (
@@ -63,8 +63,7 @@ class Call(NamedTuple):
     def arguments(self) -> dict[str, ast.expr]:
         """Holds the arguments that are written in the call and whose names are known."""
         leading = (names for p, names in _LEADING_ARGUMENTS.items() if re.fullmatch(p, self.name))
-        found = dict(zip(next(leading, ()), self.node.args, strict=False))
-        found |= {keyword.arg: keyword.value for keyword in self.node.keywords if keyword.arg}
+        found = bound_arguments(self.node, next(leading, ()))
         if self.name in OPTIMIZERS and "lr" in found:
             found["learning_rate"] = found.pop("lr")
         return found

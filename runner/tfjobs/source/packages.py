@@ -23,7 +23,7 @@ from tfjobs_worker.protocol.text import decode
 from ..core.notes import Note
 from ..manifest import Software
 from ..manifest.releases import RELEASES, minor_version, tensorflow_for
-from ..manifest.requirements import parse_requirement
+from ..manifest.requirements import parse_requirement, requirement_lines
 from .config_formats import load_yaml
 from .flags import literal
 from .old_keras import keras_2_use
@@ -215,14 +215,8 @@ def _declared_lines(folder: Path) -> Iterator[str]:
                 yield from [str(line).strip() for line in read(path)]
 
 
-def _of_text(path: Path, within: tuple[Path, ...] = ()) -> Iterator[str]:
-    for raw in decode(path.read_bytes()).splitlines():
-        line = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$| @ file:.*", "", raw).strip()
-        included = re.fullmatch(r"(?:-r|--requirement)[ =]\s*(.+)", line)
-        if not included:
-            yield line
-        elif (other := (path.parent / included[1]).resolve()) not in within:
-            yield from _of_text(other, (*within, other))
+def _of_text(path: Path) -> Iterator[str]:
+    return (line.partition(" @ file:")[0] for _, line in requirement_lines(path))
 
 
 def _of_pyproject(path: Path) -> Iterator[str]:

@@ -50,9 +50,9 @@ def span(node: ast.expr | ast.stmt) -> tuple[Position, Position]:
     return (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
 
 
-def replace(node: ast.expr, text: str) -> Edit:
+def replace(node: ast.expr | ast.stmt, text: str) -> Edit:
     start, end = span(node)
-    line_breaks = "\n" * (end[0] - start[0])
+    line_breaks = "\n" * (end[0] - start[0] - text.count("\n"))
     return Edit(start, end, f"({text}{line_breaks})" if line_breaks else text)
 
 
@@ -69,6 +69,11 @@ def wrap(node: ast.expr, hook: str, *arguments: str, quote: str = "'") -> Edit:
 
 def edited(text: str, edits: Collection[Edit]) -> bytes:
     """Returns the file with the edits made, in the encoding that it declares."""
+    header = io.BytesIO(text.encode("ascii", errors="replace"))
+    return edited_text(text, edits).encode(tokenize.detect_encoding(header.readline)[0])
+
+
+def edited_text(text: str, edits: Collection[Edit]) -> str:
     replaced = [edit for edit in edits if not edit.hook]
     pieces = [(edit.start, 2, edit.end, edit.text) for edit in replaced]
     wraps = [
@@ -88,5 +93,4 @@ def edited(text: str, edits: Collection[Edit]) -> bytes:
         follows_a_keyword = result[-1:].isalpha() and (new[0].isalnum() or new[0] == "_")
         result += b" " * follows_a_keyword + new.encode()
         done = starts[last] + end_column
-    header = io.BytesIO(text.encode("ascii", errors="replace"))
-    return (result + source[done:]).decode().encode(tokenize.detect_encoding(header.readline)[0])
+    return (result + source[done:]).decode()

@@ -7,7 +7,7 @@ import ast
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -54,6 +54,21 @@ def key_read_by(node: ast.AST) -> str:
     else:
         name = last_name(node) if isinstance(getattr(node, "ctx", None), ast.Load) else ""
     return plain_name(name.rpartition(".")[2])
+
+
+def bound_arguments(call: ast.Call, positional: Iterable[str]) -> dict[str, ast.expr]:
+    """Returns a call's arguments by name. `positional` names those that it may pass by position."""
+    found = dict(zip(positional, call.args, strict=False))
+    return found | {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+
+
+def defaults_of(function: Function) -> dict[ast.arg, ast.expr | None]:
+    """Returns each of a function's named parameters with its default, if it has one."""
+    signature = function.args
+    positional = [*signature.posonlyargs, *signature.args]
+    found: dict[ast.arg, ast.expr | None] = dict.fromkeys(positional)
+    found.update(zip(reversed(positional), reversed(signature.defaults), strict=False))
+    return found | dict(zip(signature.kwonlyargs, signature.kw_defaults, strict=True))
 
 
 def _assigns(function: Function, name: str) -> bool:
@@ -181,8 +196,7 @@ class Usage:
         positional = [a.arg for a in (*function.args.posonlyargs, *function.args.args)]
         for module, call in self.calls(function.name):
             plain = takewhile(lambda argument: not isinstance(argument, ast.Starred), call.args)
-            given = dict(zip(positional, plain, strict=False))
-            given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+            given = bound_arguments(call, positional[: len(list(plain))])
             if name in given:
                 yield Site(module, given[name])
 

@@ -17,7 +17,7 @@ from .layout import Layout
 from .program import Program
 from .routing import route_job
 from .search_path import widened
-from .usage import last_name
+from .usage import defaults_of, last_name
 from .ways.base import Setting
 from .ways.top_level import FlagSetting
 
@@ -102,11 +102,7 @@ def _arguments(program: Program, name: str | None) -> dict[str, Kind]:
     """Returns the kinds of the entry function's arguments."""
     body, found = program.modules[0].tree.body, {}
     for function in (s for s in body if isinstance(s, ast.FunctionDef) and s.name == name):
-        given = function.args
-        by_position = [*given.posonlyargs, *given.args]
-        defaults = [None] * (len(by_position) - len(given.defaults)) + list(given.defaults)
-        pairs = zip(by_position + given.kwonlyargs, defaults + given.kw_defaults, strict=True)
-        for argument, default in pairs:
+        for argument, default in defaults_of(function).items():
             kind = _like(literal(default))
             if argument.annotation:
                 types = set(re.findall(r"\w+", ast.unparse(argument.annotation)))

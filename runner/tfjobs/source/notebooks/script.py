@@ -16,10 +16,11 @@ from ...core.errors import UsageError
 from ...core.notes import Note
 from ...manifest import Software
 from ..parsing import IF_THE_SYNTAX_IS_NEWER, THIS_PYTHON, parse
+from ..rewrite import Edit, edited_text, replace
 from .cells import Cell, code_cells
 from .installs import Install
 from .magics import NOTHING, Magics, UnknownMagic, as_magic
-from .syntax import Edit, edited, plain_python
+from .syntax import plain_python
 
 _FROM_COLAB = re.compile(r"from +google\.colab\b[\w.]*")
 _STAND_IN = "tfjobs_worker.run.colab"
@@ -87,7 +88,8 @@ class _Writer:
             source = plain_python(cell.source, self.variables)
             tree = parse(source)
             included = dict(self._notebooks_run(cell, tree, running))
-            source = _showing_its_result(edited(source, self._edits(cell, tree, source, included)))
+            edits = list(self._edits(cell, tree, source, included))
+            source = _showing_its_result(edited_text(source, edits))
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 compile(source, cell.notebook, "exec", dont_inherit=True)  # Such as for `await`.
@@ -139,21 +141,21 @@ class _Writer:
             if isinstance(node, ast.Call) and as_magic(node):
                 try:
                     if node.lineno in included:
-                        yield Edit(node, NOTHING)
+                        yield replace(node, NOTHING)
                     elif code := self.magics.translate(node, cell.place(node.lineno)):
-                        yield Edit(node, code)
+                        yield replace(node, code)
                 except UnknownMagic:
                     if node not in guarded:
                         raise
             elif isinstance(node, ast.ImportFrom) and node.module == "__future__":
                 self.futures.update(alias.name for alias in node.names)  # They must come first.
-                yield Edit(node, NOTHING)
+                yield replace(node, NOTHING)
             elif isinstance(node, ast.Global) and node in tree.body:
-                yield Edit(node, NOTHING)  # A script may not say it after an assignment.
+                yield replace(node, NOTHING)  # A script may not say it after an assignment.
             elif isinstance(node, ast.ImportFrom) and node not in guarded:
                 written = ast.get_source_segment(source, node) or ""
                 if _FROM_COLAB.match(written):
-                    yield Edit(node, _FROM_COLAB.sub(f"from {_STAND_IN}", written, count=1))
+                    yield replace(node, _FROM_COLAB.sub(f"from {_STAND_IN}", written, count=1))
 
 
 def _showing_its_result(source: str) -> str:
@@ -164,7 +166,7 @@ def _showing_its_result(source: str) -> str:
             if not line[last.end_col_offset :].lstrip().startswith(b";"):
                 written = ast.get_source_segment(source, last)
                 inner = f"({written})" if isinstance(value, ast.Tuple) else written
-                return edited(source, [Edit(last, f"get_ipython().display({inner})")])
+                return edited_text(source, [replace(last, f"get_ipython().display({inner})")])
     return source
 
 

@@ -3,8 +3,7 @@
 import ast
 import re
 import textwrap
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection
 
 from ..parsing import parse
 
@@ -15,11 +14,6 @@ _WRAPPER_OPTIONS = re.compile(r"\s*(-[nrpsl] ?\w+\s+|-[qtc]\s+)*")
 _WITHOUT_PERCENT = re.compile(
     r"(pip|conda|cd|pwd|ls|ll|cat|cp|mv|rm|rmdir|mkdir|env|run|matplotlib|load_ext)(?: +[^=,(].*)?"
 )
-
-
-class Edit(NamedTuple):
-    node: ast.expr | ast.stmt
-    text: str
 
 
 def plain_python(source: str, variables: Collection[str]) -> str:
@@ -67,15 +61,3 @@ def _transformed(source: str) -> str:
 
 def _without_options(text: str) -> str:
     return _WRAPPER_OPTIONS.sub("", text, count=1).strip()
-
-
-def edited(source: str, edits: Iterable[Edit]) -> str:
-    """Returns the source with each node replaced. None may lie within another."""
-    raw = source.encode()  # ast counts columns in UTF-8 bytes.
-    starts = [0, 0, *(match.end() for match in re.finditer(b"\n", raw))]
-    for node, text in sorted(edits, key=lambda e: (e.node.lineno, e.node.col_offset), reverse=True):
-        start = starts[node.lineno] + node.col_offset
-        end = starts[node.end_lineno or 0] + (node.end_col_offset or 0)
-        lost = raw.count(b"\n", start, end) - text.count("\n")
-        raw = raw[:start] + (f"({text}{chr(10) * lost})" if lost else text).encode() + raw[end:]
-    return raw.decode()

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from ..program import Module
-from ..usage import Function, Site, Usage
+from ..usage import Function, Site, Usage, defaults_of
 from .base import Context, Setting
 from .literals import Written, assigned, is_literal, passed_to, settings_of
 
@@ -30,17 +30,13 @@ def _written(usage: Usage) -> Iterator[Written]:
 
 def _arguments(usage: Usage, module: Module, function: Function) -> Iterator[tuple[str, Site]]:
     """Yields the literals that the function's arguments get, from its defaults and its callers."""
-    signature = function.args
-    positional = [argument.arg for argument in (*signature.posonlyargs, *signature.args)]
-    defaults: dict[str, ast.expr | None] = dict.fromkeys(positional)
-    defaults.update(zip(reversed(positional), reversed(signature.defaults), strict=False))
-    defaults.update(zip((a.arg for a in signature.kwonlyargs), signature.kw_defaults, strict=True))
+    positional = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
     names = [name for name in positional if name not in ("self", "cls")]
     callee = _name(usage, function).rpartition(".")[2]
-    for name, default in defaults.items():
+    for argument, default in defaults_of(function).items():
         default_site = Site(module, default) if default else None
-        for site in passed_to(usage, callee, names, name, default_site):
-            yield name, site
+        for site in passed_to(usage, callee, names, argument.arg, default_site):
+            yield argument.arg, site
 
 
 def _name(usage: Usage, function: Function) -> str:

@@ -10,7 +10,7 @@ from tfjobs_worker.protocol.hook_calls import failing_call
 
 from .. import rewrite
 from ..flags import UNKNOWN, literal
-from ..usage import Site, Usage, last_name
+from ..usage import Site, Usage, bound_arguments, last_name
 from .base import Changes, WatchedSetting, listed
 
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
@@ -70,8 +70,7 @@ def passed_to(
     calls = [(module, call) for module, call in usage.calls(callee) if not _is_keras(call, callee)]
     found, uses_default = [], not calls
     for module, call in calls:
-        given = dict(zip(names, call.args, strict=False))
-        given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+        given = bound_arguments(call, names)
         if name in given:
             found.append(Site(module, given[name]))
         else:
