@@ -46,7 +46,7 @@ ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.just("\udc80"), max
             {"training": None, "reads_ids": [], "teardown_s": None},
         ),
         ("trials/*/*/trial.json", Trial, ADDED_TO_TRIALS),
-        ("launches/*.json", LaunchSummary, {}),
+        ("launches/*.json", LaunchSummary, {"note_records": []}),
         ("bases/*.json", Provenance, dict.fromkeys(["metrics", "data_at", "args", "config"])),
         ("tfjobs.json", FolderMetadata, {}),
     ],

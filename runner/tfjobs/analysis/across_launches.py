@@ -36,7 +36,7 @@ def labelled(
         varies |= dict.fromkeys(("git_commit", "git_dirty"), origin.data_id)
         other = varies.get(columns[0]) if len(columns) == 1 else None
         contents[trial.job][canonical(labels)].add(canonical([trial.id, other]))
-    is_uneven = any(len(set(map(frozenset, its.values()))) > 1 for its in contents.values())
+    is_uneven = any(len(set(map(frozenset, group.values()))) > 1 for group in contents.values())
     warning = (
         f"these groups differ in more than {' and '.join(columns)}: in their trials, code or data. "
         "--history compares each trial with its own last result."

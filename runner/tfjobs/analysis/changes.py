@@ -301,11 +301,11 @@ class _Story:
 
     def _makers(self, before: Execution, after: Execution) -> Iterator[_Pair | None]:
         """Yields the two runs behind each input that may differ, or None if one is not known."""
-        then, now = ({its.place: its for its in run.trial.inputs} for run in (before, after))
+        then, now = ({given.place: given for given in run.trial.inputs} for run in (before, after))
         has_other_values = canonical(before.trial.values) != canonical(after.trial.values)
         for place in sorted(then.keys() | now.keys()):
-            taken = [its for its in (then.get(place), now.get(place)) if its]
-            runs = [self.runs.get((its.trial_id, its.run)) for its in taken]
+            taken = [given for given in (then.get(place), now.get(place)) if given]
+            runs = [self.runs.get((given.trial_id, given.run)) for given in taken]
             match runs:
                 case [Execution() as old, Execution() as new] if old.attempts and new.attempts:
                     # A run also gives its values, and what it wrote to `outputs`.

@@ -82,11 +82,11 @@ class Checker:
     def _last_passed(self) -> dict[Key, CheckResult]:
         """Each check's result from the latest launch in which it passed, under any job name."""
         summaries = list(self._summaries)
-        heirs = self._renames.heirs(summaries) if self._renames else {}
+        successors = self._renames.successors(summaries) if self._renames else {}
         passed: dict[Key, CheckResult] = {}
         for summary in summaries:
             checks = [
-                (_key(job, c), c) for c in summary.checks for job in heirs.get(c.job, [c.job])
+                (_key(job, c), c) for c in summary.checks for job in successors.get(c.job, [c.job])
             ]
             failed = {key for key, check in checks if not check.passed}
             for key, check in checks:

@@ -19,7 +19,7 @@ Cell = float | str  # A cell holds a score, or a word that says why there is non
 
 
 @dataclass(frozen=True)
-class Setting:
+class ScoredSetting:
     """One combination of a job's values, with the score of each repeat."""
 
     job: str
@@ -65,7 +65,7 @@ class Comparison:
     goal: Goal
     goal_is_a_guess: bool
     parameters: list[str]
-    settings: list[Setting]  # The best comes first.
+    settings: list[ScoredSetting]  # The best comes first.
     alternative: str | None = None
     """A score from scikit-learn that may be a better one to rank by than the default."""
 
@@ -80,7 +80,7 @@ class Comparison:
         return " ".join(filter(None, [remark, advice])) or None
 
     @property
-    def close_rivals(self) -> list[Setting]:
+    def close_rivals(self) -> list[ScoredSetting]:
         """The settings that trail the first by less than the pooled spread of the two's repeats.
 
         Only a setting with two repeats or more, all of them scored, can be judged.
@@ -105,7 +105,7 @@ class Comparison:
             f"so their order may be chance.{more}"
         )
 
-    def best_row(self, setting: Setting) -> Row:
+    def best_row(self, setting: ScoredSetting) -> Row:
         """Returns the repeat of a setting that scored best."""
         scored = [
             (c, row) for row in setting.rows if not isinstance(c := cell(row, self.metric), str)
@@ -113,7 +113,7 @@ class Comparison:
         return (max if self.goal == "max" else min)(scored, key=lambda pair: pair[0])[1]
 
 
-def _name(setting: Setting, other: Setting) -> str:
+def _name(setting: ScoredSetting, other: ScoredSetting) -> str:
     """Returns what tells a setting from another."""
     differing = {
         name: value
@@ -124,15 +124,15 @@ def _name(setting: Setting, other: Setting) -> str:
     return f"{job} {values_text(differing)}".strip()
 
 
-def _gap(first: Setting, second: Setting) -> float:
+def _gap(first: ScoredSetting, second: ScoredSetting) -> float:
     return abs(averages.mean(first.scores) - averages.mean(second.scores))
 
 
-def _pooled_spread(first: Setting, second: Setting) -> float:
+def _pooled_spread(first: ScoredSetting, second: ScoredSetting) -> float:
     return math.hypot(averages.spread(first.scores), averages.spread(second.scores)) / math.sqrt(2)
 
 
-def _is_within_the_spread(first: Setting, second: Setting) -> bool:
+def _is_within_the_spread(first: ScoredSetting, second: ScoredSetting) -> bool:
     if not all(setting.is_complete and len(setting.scores) > 1 for setting in (first, second)):
         return False
     gap = _gap(first, second)
@@ -229,7 +229,7 @@ def repeats_of(rows: Iterable[Row]) -> list[list[Row]]:
     return list(groups.values())
 
 
-def setting_of(repeats: list[Row], metric: str) -> Setting:
+def setting_of(repeats: list[Row], metric: str) -> ScoredSetting:
     return _setting(repeats, metric, list(repeats[0].trial.values))
 
 
@@ -237,13 +237,13 @@ def _values(row: Row, names: Sequence[str]) -> Values:
     return {name: row.trial.values[name] for name in names if name in row.trial.values}
 
 
-def _setting(rows: list[Row], metric: str, names: Sequence[str]) -> Setting:
+def _setting(rows: list[Row], metric: str, names: Sequence[str]) -> ScoredSetting:
     cells: dict[int, list[Cell]] = defaultdict(list)
     for row in rows:
         cells[row.trial.repeat].append(cell(row, metric))
     repeats = {
-        repeat: next((c for c in its if isinstance(c, str)), None)
-        or averages.mean([float(c) for c in its])
-        for repeat, its in sorted(cells.items())
+        repeat: next((c for c in group if isinstance(c, str)), None)
+        or averages.mean([float(c) for c in group])
+        for repeat, group in sorted(cells.items())
     }
-    return Setting(rows[0].trial.job, _values(rows[0], names), rows, repeats)
+    return ScoredSetting(rows[0].trial.job, _values(rows[0], names), rows, repeats)

@@ -61,7 +61,7 @@ class Differences:
             return files
         edits, nothing = {each.name: each.how for each in files}, Snapshot()
         found = (
-            Footprint(its).concerning(edits, nothing, nothing, lambda _: False) for its in known
+            Footprint(reads).concerning(edits, nothing, nothing, lambda _: False) for reads in known
         )
         names = {name for paths in found for name in paths}
         # A notebook counts only if it is run, and is then read under its script's name.
@@ -102,7 +102,7 @@ class Differences:
 
     def in_data(self, before: Execution, after: Execution) -> Iterator[Difference]:
         yield from self.in_own_data(before, after)
-        inputs = ({its.place: its.digest for its in e.trial.inputs} for e in (before, after))
+        inputs = ({given.place: given.digest for given in e.trial.inputs} for e in (before, after))
         yield from self._in_paths(*inputs)
         handed = (
             {n: canonical(e.trial.values[n]) for n in e.trial.handed} for e in (before, after)

@@ -18,15 +18,15 @@ _SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
 @dataclass(frozen=True)
-class Image:
+class InlineImage:
     name: str
     address: str
     """This is a `data:` address."""
 
 
 @dataclass(frozen=True)
-class Figures:
-    images: list[Image]
+class TrialFigures:
+    images: list[InlineImage]
     total: int
     """How many were found, including those that do not fit in the report."""
 
@@ -37,7 +37,7 @@ class FigureBudget:
     def __init__(self, size: int = 6 * MIB) -> None:
         self._left = size
 
-    def figures_in(self, work_dir: Path, *, with_saved: bool) -> Figures:
+    def figures_in(self, work_dir: Path, *, with_saved: bool) -> TrialFigures:
         """Returns those of `plt.show()`, and with `with_saved` any other pictures in the folder."""
         shown = sorted(work_dir.glob(f"figures*/{FIGURE_PREFIX}*.png"))
         shown = [path for path in shown if not (path.is_symlink() or path.parent.is_symlink())]
@@ -46,9 +46,9 @@ class FigureBudget:
         room = max(_MOST_FOR_A_TRIAL // 2, _MOST_FOR_A_TRIAL - len(shown))
         chosen = [*shown, *saved[-room:]][-_MOST_FOR_A_TRIAL:]
         images = [self._image(path, work_dir) for path in reversed(chosen)]
-        return Figures([image for image in reversed(images) if image], len(shown) + len(saved))
+        return TrialFigures([image for image in reversed(images) if image], len(shown) + len(saved))
 
-    def _image(self, path: Path, work_dir: Path) -> Image | None:
+    def _image(self, path: Path, work_dir: Path) -> InlineImage | None:
         with suppress(OSError):
             fits = path.is_file() and path.stat().st_size <= min(self._left, _LARGEST)
             content = path.read_bytes() if fits else b""
@@ -56,7 +56,7 @@ class FigureBudget:
                 if content.startswith(start):
                     self._left -= len(content)
                     address = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-                    return Image(str(path.relative_to(work_dir)), address)
+                    return InlineImage(str(path.relative_to(work_dir)), address)
         return None
 
 

@@ -36,7 +36,7 @@ def _explanations(history: JobHistory) -> Iterator[str]:
     for launch in history.launches[-5:]:
         if change := launch.change:
             parts = (("code", change.code), ("data", change.data), ("also", change.setup))
-            named = "; ".join(f"{what}: {its.text()}" for what, its in parts if its.count)
+            named = "; ".join(f"{what}: {part.text()}" for what, part in parts if part.count)
             if named and change.changed != Changed.UNKNOWN:
                 yield f"{_cells(launch)[0]}  {named}"
     if history.verdict:
@@ -73,11 +73,11 @@ def as_csv(histories: Sequence[JobHistory]) -> str:
     header += ["trials", "failed", "mean", "best", "changed", "difference", "code", "data"]
     rows: list[list[Any]] = [header]
     for history in histories:
-        for its in history.launches:
-            row: list[Any] = [history.job, history.metric, its.launch_id, its.git_commit]
-            row += [its.git_dirty, " ".join(its.code_ids), " ".join(its.data_ids)]
-            row += [its.trials, its.failed, its.mean, its.best]
-            if change := its.change:
+        for launch in history.launches:
+            row: list[Any] = [history.job, history.metric, launch.launch_id, launch.git_commit]
+            row += [launch.git_dirty, " ".join(launch.code_ids), " ".join(launch.data_ids)]
+            row += [launch.trials, launch.failed, launch.mean, launch.best]
+            if change := launch.change:
                 row += [change.changed, change.difference, change.code.text(), change.data.text()]
             rows.append(row + [None] * (len(header) - len(row)))
     return csv_text(rows)

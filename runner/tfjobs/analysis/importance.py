@@ -17,7 +17,7 @@ from ..core.averages import mean, spread
 from ..core.digest import canonical
 from ..core.goals import Goal
 from ..results.rows import Row
-from .comparison import Setting, repeats_of, setting_of, varying_parameters
+from .comparison import ScoredSetting, repeats_of, setting_of, varying_parameters
 
 _FEWEST_SETTINGS = 12
 _FEWEST_FOR_A_PARAMETER = 4
@@ -58,14 +58,16 @@ class Assessor:
     """Assesses one job's settings. It keeps the shuffles, which serve every metric alike."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        done = [its for its in repeats_of(rows) if all(row.status.is_done for row in its)]
+        done = [
+            repeats for repeats in repeats_of(rows) if all(row.status.is_done for row in repeats)
+        ]
         sample = random.Random(0).sample(done, min(len(done), _MOST_SETTINGS))
-        self._rows = [row for its in sample for row in its]
+        self._rows = [row for repeats in sample for row in repeats]
         self._designs: dict[tuple[str, ...], _Design] = {}
 
     def assess(self, metric: str, goal: Goal) -> Importance:
         """Returns what mattered for reaching a low or a high value of the metric."""
-        settings = (setting_of(its, metric) for its in repeats_of(self._rows))
+        settings = (setting_of(repeats, metric) for repeats in repeats_of(self._rows))
         # A setting that was pruned, or that scored NaN, is known not to be among the best.
         judged = [setting for setting in settings if "none" not in setting.repeats.values()]
         scored = [index for index, setting in enumerate(judged) if setting.is_complete]
@@ -109,15 +111,15 @@ def _leaders(losses: dict[int, float], wanted: int) -> set[int]:
 class _Design:
     """The settings' values as an Optuna study."""
 
-    def __init__(self, settings: Sequence[Setting]) -> None:
+    def __init__(self, settings: Sequence[ScoredSetting]) -> None:
         import optuna
 
         names = sorted({name for setting in settings for name in setting.values})
         levels = {name: _levels(settings, name) for name in names}
         space = {
-            name: optuna.distributions.CategoricalDistribution(range(max(its) + 1))
-            for name, its in levels.items()
-            if max(its)
+            name: optuna.distributions.CategoricalDistribution(range(max(codes) + 1))
+            for name, codes in levels.items()
+            if max(codes)
         }
         self.parameters, self._size = list(space), len(settings)
         self._chance: dict[int, dict[str, _Chance]] = {}
@@ -136,7 +138,9 @@ class _Design:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Optuna warns that a low `target` counts as good.
             found = PedAnovaImportanceEvaluator().evaluate(
-                self._study, self.parameters, target=lambda its: float(its.number not in leaders)
+                self._study,
+                self.parameters,
+                target=lambda trial: float(trial.number not in leaders),
             )
         return {name: float(found[name]) for name in self.parameters}
 
@@ -147,14 +151,14 @@ class _Design:
             leaders = (set(draw.sample(range(self._size), count)) for _ in range(_SHUFFLES))
             shuffles = list(map(self.importances, leaders))
             self._chance[count] = {
-                name: _Chance(mean(its), mean(its) + _DEVIATIONS * spread(its))
+                name: _Chance(mean(shares), mean(shares) + _DEVIATIONS * spread(shares))
                 for name in self.parameters
-                for its in [[shuffle[name] for shuffle in shuffles]]
+                for shares in [[shuffle[name] for shuffle in shuffles]]
             }
         return self._chance[count]
 
 
-def _levels(settings: Sequence[Setting], name: str) -> list[int]:
+def _levels(settings: Sequence[ScoredSetting], name: str) -> list[int]:
     """Returns each setting's level of the parameter, counted from 0.
 
     Many different numbers are cut into ranges that hold equally many settings. So the scale makes

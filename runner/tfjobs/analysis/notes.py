@@ -63,7 +63,7 @@ def _best_taken(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
     for need in (need for need in job.needs if need.take == "best"):
         # All trials that take the same share one tuple of inputs, which may be long.
         given = {id(row.trial.inputs): row.trial.inputs for row in rows}.values()
-        taken = {its.trial_id: None for each in given for its in each if its.place == need.place}
+        taken = {one.trial_id: None for each in given for one in each if one.place == need.place}
         if need.per and len(taken) > 1:
             yield Note(
                 "best-taken",

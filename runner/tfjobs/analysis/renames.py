@@ -19,7 +19,7 @@ _FEWEST_SIGNS = 2
 
 
 @dataclass
-class _Life:
+class _JobRuns:
     """What the results hold under one job name."""
 
     launches: set[str] = field(default_factory=set)
@@ -38,60 +38,64 @@ class Renames:
     jobs: Sequence[Job]
     executions: Mapping[str, list[Execution]]
 
-    def heirs(self, summaries: Sequence[LaunchSummary]) -> dict[str, list[str]]:
+    def successors(self, summaries: Sequence[LaunchSummary]) -> dict[str, list[str]]:
         """Returns the present names of each checked job that has left the manifest.
 
-        An heir never ran beside it, and has two of three signs: its script, one of its settings,
-        and its place in time. The closest match is chosen, or all that are equally close.
+        A successor never ran beside it, and has two of three signs: its script, one of its
+        settings, and its place in time. The closest match is chosen, or all that are equally close.
         """
         checked = {check.job for summary in summaries for check in summary.checks}
         gone = checked - {job.name for job in self.jobs}
         if not gone:
             return {}
-        lives, ended = self._lives(summaries), [summary.launch_id for summary in summaries]
+        by_job, ended = self._runs_by_job(summaries), [summary.launch_id for summary in summaries]
         scripts = {job.name: {job.run} for job in self.jobs}
         found: dict[str, list[str]] = {}
         # The newest comes first, so that a job that was renamed twice is followed step by step.
-        for name in sorted(gone, key=lambda name: (max(lives[name].launches), name), reverse=True):
-            old = lives[name]
+        for name in sorted(gone, key=lambda name: (max(by_job[name].launches), name), reverse=True):
+            old = by_job[name]
             made_from = self._provenance(old)
             likeness = {}
-            for job in (j for j in self.jobs if old.launches.isdisjoint(lives[j.name].launches)):
+            for job in (j for j in self.jobs if old.launches.isdisjoint(by_job[j.name].launches)):
                 signs = [
                     made_from.run in scripts[job.name],
-                    not old.settings.isdisjoint(lives[job.name].settings)
+                    not old.settings.isdisjoint(by_job[job.name].settings)
                     or any(_could_give(job, trial.own_values) for trial in old.trials),
-                    _took_over(lives[job.name], old, ended),
+                    _took_over(by_job[job.name], old, ended),
                 ]
                 if sum(signs) >= _FEWEST_SIGNS:
                     likeness[job.name] = signs, _same_keys(job, made_from)
-            found[name] = [job for job, its in likeness.items() if its == max(likeness.values())]
-            for heir in found[name]:
-                scripts[heir].add(made_from.run)
-                lives[heir].launches |= old.launches
-                lives[heir].trials += old.trials
+            found[name] = [
+                job for job, score in likeness.items() if score == max(likeness.values())
+            ]
+            for successor in found[name]:
+                scripts[successor].add(made_from.run)
+                by_job[successor].launches |= old.launches
+                by_job[successor].trials += old.trials
         return found
 
-    def _lives(self, summaries: Sequence[LaunchSummary]) -> dict[str, _Life]:
-        lives: dict[str, _Life] = defaultdict(_Life)
+    def _runs_by_job(self, summaries: Sequence[LaunchSummary]) -> dict[str, _JobRuns]:
+        by_job: dict[str, _JobRuns] = defaultdict(_JobRuns)
         every = (execution for runs in self.executions.values() for execution in runs)
         for execution in sorted(every, key=lambda execution: execution.start_order):
-            life = lives[execution.trial.job]
-            life.launches.update(attempt.request.launch_id for attempt in execution.attempts)
-            life.trials.append(execution.trial)
+            job_runs = by_job[execution.trial.job]
+            job_runs.launches.update(attempt.request.launch_id for attempt in execution.attempts)
+            job_runs.trials.append(execution.trial)
         for summary in summaries:
             for check in summary.checks:
-                life = lives[check.job]
-                life.launches.add(summary.launch_id)
+                job_runs = by_job[check.job]
+                job_runs.launches.add(summary.launch_id)
                 # Under this name the job may have reused its results, and have run nothing.
-                if not life.trials:
-                    life.trials += [e.trial for e in self.executions.get(check.trial_id or "", ())]
-        return lives
+                if not job_runs.trials:
+                    job_runs.trials += [
+                        e.trial for e in self.executions.get(check.trial_id or "", ())
+                    ]
+        return by_job
 
-    def _provenance(self, life: _Life) -> Provenance:
-        if not life.trials:
+    def _provenance(self, job_runs: _JobRuns) -> Provenance:
+        if not job_runs.trials:
             return Provenance()
-        return read_provenance(self.results, life.trials[-1].provenance_id)
+        return read_provenance(self.results, job_runs.trials[-1].provenance_id)
 
 
 def _could_give(job: Job, values: Values) -> bool:
@@ -103,7 +107,7 @@ def _could_give(job: Job, values: Values) -> bool:
     )
 
 
-def _took_over(new: _Life, old: _Life, ended: Sequence[str]) -> bool:
+def _took_over(new: _JobRuns, old: _JobRuns, ended: Sequence[str]) -> bool:
     """Returns whether the new name came in with the first launch that lacked the old one."""
     last, first = max(old.launches), min(new.launches, default=None)
     later = [launch for launch in ended if launch > last]

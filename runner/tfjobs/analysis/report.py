@@ -27,7 +27,7 @@ from ..results.states import AttemptStatus, TrialStatus
 from ..results.summary import blocked_among
 from .changes import job_histories, launch_of
 from .comparison import (
-    Setting,
+    ScoredSetting,
     compare,
     default_metric,
     numeric_metrics,
@@ -89,18 +89,18 @@ def _findings(
     jobs: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         jobs[row.trial.job].append(row)
-    mains = {default_metric(its)[0] for its in jobs.values()}
+    mains = {default_metric(group)[0] for group in jobs.values()}
     metrics = sorted(numeric_metrics(rows), key=lambda name: name not in mains)[:_MOST_METRICS]
     past = past_rows(rows, executions)
     data = {
         "metrics": metrics,
-        "jobs": [_job(its, metrics, index, live) for index, its in enumerate(jobs.values())],
+        "jobs": [_job(group, metrics, index, live) for index, group in enumerate(jobs.values())],
         "trials": [_trial(row, metrics) for row in rows],
         "launches": _launches(past, metrics),
         "changes": _changes(results, past),
     }
     outcomes = [outcome for row in rows if row.execution for outcome in row.execution.outcomes]
-    chosen = details([_ranked(its) for its in jobs.values()])
+    chosen = details([_ranked(group) for group in jobs.values()])
     runs = {r.trial.id: r.execution for r in rows if r.execution and r.trial.id in chosen}
     return Findings(
         data=_as_json(data),
@@ -141,11 +141,11 @@ def write_report(
     # An earlier launch's checks and notes are not about the trials that run now.
     summary = None if live else next(results.summaries(), None)
     pictures, of_trials = FigureBudget(), {}
-    for trial_id, its in found.details.items():
+    for trial_id, shown in found.details.items():
         # Until an attempt is settled, its folder also holds the project's own pictures.
         folder, is_settled = found.work_dirs[trial_id]
         figures = pictures.figures_in(results.path / folder, with_saved=is_settled)
-        of_trials[trial_id] = its | {"figures": asdict(figures)}
+        of_trials[trial_id] = shown | {"figures": asdict(figures)}
     counts = dict(found.counts)
     counts[TrialStatus.PENDING] += live.trials_to_be_chosen if live else 0
     pieces = _template().generate(
@@ -179,10 +179,10 @@ def _template() -> Any:
     return environment.get_template("report.html")
 
 
-def _ranked(rows: Sequence[Row]) -> list[Setting]:
+def _ranked(rows: Sequence[Row]) -> list[ScoredSetting]:
     if numeric_metrics(rows):
         return compare(rows, None, None, ()).settings
-    return [setting_of(its, "") for its in repeats_of(rows)]
+    return [setting_of(repeats, "") for repeats in repeats_of(rows)]
 
 
 def _job(rows: Sequence[Row], metrics: Sequence[str], index: int, live: Live | None) -> Any:
@@ -282,7 +282,7 @@ def _launches(past: Sequence[Row], metrics: Sequence[str]) -> list[dict[str, Any
     def extents(rows: list[Row]) -> Iterator[list[float | None] | None]:
         reached = [row.metrics for row in rows]
         for metric in metrics:
-            values = (its.get(metric) for its in reached)
+            values = (each.get(metric) for each in reached)
             scores = [v for v in values if isinstance(v, int | float) and math.isfinite(v)]
             yield [number(f(scores)) for f in (min, mean, max)] if scores else None
 

@@ -14,7 +14,7 @@ from ..results.columns import as_text
 from ..results.records import Execution
 from ..results.rows import Row
 from ..results.states import TrialStatus
-from .comparison import Setting
+from .comparison import ScoredSetting
 from .curves import points_of
 
 # These keep the file small and quick, whatever the size of the batch.
@@ -44,7 +44,7 @@ def parameter(value: Any) -> Any:
     return value if is_a_number else as_text(value)
 
 
-def details(rankings: Sequence[Sequence[Setting]]) -> dict[str, Any]:
+def details(rankings: Sequence[Sequence[ScoredSetting]]) -> dict[str, Any]:
     """Returns the details of some trials by their ids, given each job's settings, best first."""
     found, rows_left, models_left = {}, _MOST_ROWS, _MOST_MODELS_IN_ALL
     for row in _chosen(rankings):
@@ -63,7 +63,7 @@ def details(rankings: Sequence[Sequence[Setting]]) -> dict[str, Any]:
     return found
 
 
-def _chosen(rankings: Sequence[Sequence[Setting]]) -> list[Row]:
+def _chosen(rankings: Sequence[Sequence[ScoredSetting]]) -> list[Row]:
     """Returns the best settings' trials, and a share each of the running, leaking and failed.
 
     The jobs take turns. A setting's repeats are taken in their own order, since a band over only

@@ -51,7 +51,7 @@ def needed_runs(current: Sequence[Row], past: Sequence[Row]) -> set[Path]:
         runs = by_trial[row.trial.id]
         needed += runs[-1:] + [run for run in runs if run.status.is_done][-1:]
     by_folder = {run.folder: run for runs in by_trial.values() for run in runs}
-    taken = {(its.trial_id, its.run) for run in needed for its in run.trial.inputs}
+    taken = {(given.trial_id, given.run) for run in needed for given in run.trial.inputs}
     needed += [run for name, number in taken for run in by_trial[name] if run.number == number]
     return _with_linked_runs({run.folder for run in needed}, by_folder)
 
@@ -101,45 +101,45 @@ def _best(job: str, rows: Sequence[Row], summaries: Sequence[LaunchSummary]) -> 
     versions: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         versions[row.trial.provenance_id if not row.trial.inputs else launch_of(row)].append(row)
-    by_age = sorted(versions.values(), key=lambda its: max(map(launch_of, its)))
+    by_age = sorted(versions.values(), key=lambda runs: max(map(launch_of, runs)))
     checks = [[c for c in summary.checks if c.job == job] for summary in summaries]
     passed = (
-        s for s, its in zip(summaries, checks, strict=True) if its and all(c.passed for c in its)
+        s for s, own in zip(summaries, checks, strict=True) if own and all(c.passed for c in own)
     )
     last_passed = next((summary.launch_id for summary in passed), "")
     checked = {check.metric for check in next(filter(None, checks), ())}
     succeeded = [row for row in rows if row.status.is_done]
     yield from succeeded[-1:]  # A job may record no metric at all.
     for metric, goal in _objectives(succeeded, checked):
-        winners = list(filter(None, (_winner(its, metric, goal) for its in by_age)))
+        winners = list(filter(None, (_winner(runs, metric, goal) for runs in by_age)))
         if winners:
             yield (max if goal == "max" else min)(winners[::-1], key=lambda w: w.mean).row
         yield from (winner.row for winner in winners[-1:])
-        then = ([row for row in its if launch_of(row) <= last_passed] for its in by_age)
-        yield from [w.row for its in then if (w := _winner(its, metric, goal))][-1:]
+        then = ([row for row in runs if launch_of(row) <= last_passed] for runs in by_age)
+        yield from [w.row for runs in then if (w := _winner(runs, metric, goal))][-1:]
 
 
 def _objectives(rows: Sequence[Row], checked: Iterable[str]) -> Iterator[tuple[str, Goal]]:
     """Yields the default metric and the checked ones, each both ways if its goal is not known."""
-    default, its_goal = default_metric(rows[::-1])
+    default, default_goal = default_metric(rows[::-1])
     names = {
         name
         for given in (default or "", *checked)
         for name in (given, given.removeprefix("metric_"))
     }
     for name in sorted(names.intersection(numeric_metrics(rows))):
-        known = (its_goal if name == default else None) or goal_of(name)
+        known = (default_goal if name == default else None) or goal_of(name)
         both: list[Goal] = ["min", "max"]
         yield from ((name, goal) for goal in ([known] if known else both))
 
 
 @dataclass(frozen=True)
-class _Winner:
+class _BestRun:
     mean: float
     row: Row
 
 
-def _winner(rows: Sequence[Row], metric: str, goal: Goal) -> _Winner | None:
+def _winner(rows: Sequence[Row], metric: str, goal: Goal) -> _BestRun | None:
     """Returns the best repeat of the best setting, if it still has its files."""
     done = [row for row in rows if row.status.is_done]
     if metric not in numeric_metrics(done):
@@ -149,7 +149,7 @@ def _winner(rows: Sequence[Row], metric: str, goal: Goal) -> _Winner | None:
     if setting.mean is None:
         return None
     row = comparison.best_row(setting)
-    return _Winner(setting.mean, row) if row.execution and not row.execution.cleaned else None
+    return _BestRun(setting.mean, row) if row.execution and not row.execution.cleaned else None
 
 
 def idle_launches(past: Sequence[Row], summaries: Sequence[LaunchSummary]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..results.columns import as_text
-from .comparison import Comparison, Setting
+from .comparison import Comparison, ScoredSetting
 
 _MOST_REPEATS_SHOWN = 12  # This limits plain text only. The other formats show every repeat.
 
@@ -30,7 +30,9 @@ def _grid(
     return [*labels, *(f"repeat {repeat}" for repeat in repeats), "mean", "std"], rows, len(labels)
 
 
-def _cells(setting: Setting, repeats: Sequence[int], partials: Mapping[int, float]) -> list[Any]:
+def _cells(
+    setting: ScoredSetting, repeats: Sequence[int], partials: Mapping[int, float]
+) -> list[Any]:
     reached = {n: f"{setting.repeats[n]} ({score_text(value)})" for n, value in partials.items()}
     return [reached.get(repeat, setting.repeats.get(repeat)) for repeat in repeats]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ..core.digest import canonical
 from ..results.rows import Row
 from ..results.trial import Values
-from .comparison import Comparison, Setting, known_name
+from .comparison import Comparison, ScoredSetting, known_name
 
 # Settings that differ in one of these solve different tasks, so the easiest task would win.
 _NAMES_A_TASK = ("dataset", "data_set", "dataset_name", "task")
@@ -21,7 +21,7 @@ class Contest:
     ranking: Comparison
 
     @property
-    def winner(self) -> Setting:
+    def winner(self) -> ScoredSetting:
         """The first setting. It has no mean if none of them has a score."""
         return self.ranking.settings[0]
 
@@ -37,14 +37,16 @@ def contests(comparison: Comparison, per: Sequence[str]) -> list[Contest]:
     """
     known = list({name: None for setting in comparison.settings for name in setting.values})
     names = [n if n == "job" else known_name(n, "param_", known, "parameter") for n in per]
-    groups: dict[str, list[Setting]] = defaultdict(list)
+    groups: dict[str, list[ScoredSetting]] = defaultdict(list)
     shared: dict[str, Values] = {}
     for setting in comparison.settings:
         values = setting.values if "job" in known else {**setting.values, "job": setting.job}
-        its = {name: values[name] for name in names if name in values}
-        shared[canonical(its)] = its
-        groups[canonical(its)].append(setting)
-    found = [Contest(shared[key], replace(comparison, settings=its)) for key, its in groups.items()]
+        common = {name: values[name] for name in names if name in values}
+        shared[canonical(common)] = common
+        groups[canonical(common)].append(setting)
+    found = [
+        Contest(shared[key], replace(comparison, settings=group)) for key, group in groups.items()
+    ]
     if len(found) > 1:  # A job that only prepares data, say, has no part in any contest.
         found = [contest for contest in found if contest.per or contest.winner.scores]
     return sorted(found, key=lambda contest: [_order(contest.per, name) for name in names])

@@ -107,7 +107,7 @@ def _values(words: Sequence[str], bare: Manifest, results: ResultsFolder) -> dic
     """Returns each name's values, each of the type that its destination takes."""
     from tfjobs_worker.protocol import plain_name
 
-    from ..manifest.inline import Kind, Takes, parse_value, split_values
+    from ..manifest.inline import Takes, ValueKind, parse_value, split_values
     from ..results.records import read_plan
     from ..source.value_kinds import kinds_of
     from .init import sources_for
@@ -121,7 +121,7 @@ def _values(words: Sequence[str], bare: Manifest, results: ResultsFolder) -> dic
         spellings = {plain_name(name): name for trial in earlier for name in trial.values}
         typed = {spellings.get(plain_name(name), name): texts for name, texts in typed.items()}
     # A value may name a config file, which has the keys that other values go to.
-    as_text = Kind(Takes.FLAG_TEXT)
+    as_text = ValueKind(Takes.FLAG_TEXT)
     grid = {n: [parse_value(n, text, as_text) for text in texts] for n, texts in typed.items()}
     sources, layout = sources_for(bare.root, job.run)
     kinds = kinds_of(sources, job.model_copy(update={"grid": grid}), layout)

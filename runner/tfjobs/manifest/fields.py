@@ -47,15 +47,15 @@ def _attribute_docstrings(owner: type) -> Iterator[tuple[str, str]]:
                 yield name, inspect.cleandoc(text)
 
 
-class Surroundings(NamedTuple):
+class ValidationContext(NamedTuple):
     """What a key's validator may know besides its own value."""
 
     root: Path
     outputs: tuple[Path, ...] = ()  # Those of every job.
 
 
-def surroundings(info: ValidationInfo) -> Surroundings:
-    assert isinstance(info.context, Surroundings)
+def surroundings(info: ValidationInfo) -> ValidationContext:
+    assert isinstance(info.context, ValidationContext)
     return info.context
 
 

@@ -57,7 +57,7 @@ class Takes(Enum):
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     takes: Takes = Takes.VALUE
     words: tuple[str, ...] = ()
     """The texts that the code itself has for it, as a default or as choices."""
@@ -124,9 +124,9 @@ def _between_commas(text: str) -> Iterator[str]:
     yield part
 
 
-def parse_value(name: str, text: str, kind: Kind | None = None) -> Any:
+def parse_value(name: str, text: str, kind: ValueKind | None = None) -> Any:
     """Returns what a typed value means to a destination of this kind."""
-    kind = kind or Kind()
+    kind = kind or ValueKind()
     is_quoted = text.startswith(("'", '"'))
     if text in _WORDS:
         meant = _WORDS[text]

@@ -16,7 +16,7 @@ from ..core.errors import UsageError
 from ..core.notes import Note
 from .data import overlaps
 from .explain import explain
-from .fields import Surroundings
+from .fields import ValidationContext
 from .kubernetes import Kubernetes
 from .model import Job, JobKeys, ManifestKeys, Software
 from .paths import on_host
@@ -118,7 +118,7 @@ def check_document(document: Document) -> Manifest:
     if not isinstance(content, dict):
         document.refuse('expected an object such as {"jobs": [{"run": "train.py"}]}')
     _refuse_too_many_trials(document)
-    around = Surroundings(path.parent, tuple(_outputs_in(content, path.parent)))
+    around = ValidationContext(path.parent, tuple(_outputs_in(content, path.parent)))
     try:
         whole = ManifestKeys.model_validate(content, context=around)
         name, software, defaults, slurm = whole.name, whole.software, whole.defaults, whole.slurm
@@ -173,7 +173,7 @@ def _outputs_in(content: dict[str, Any], root: Path) -> Iterator[Path]:
                 yield on_host(root, path)
 
 
-def _validated_or_none(model: type[M], content: Any, around: Surroundings) -> M | None:
+def _validated_or_none(model: type[M], content: Any, around: ValidationContext) -> M | None:
     try:
         return model.model_validate(content, context=around)
     except ValidationError:

@@ -92,8 +92,8 @@ class Linker:
                 dependents[name].append(job.name)
             for need in (need for need in job.needs if need.take == "best"):
                 rankings[need.job].append(need.ranking)
-        for name, its in dependents.items():
-            self._update(name, dependents=its, rankings=list(dict.fromkeys(rankings[name])))
+        for name, later in dependents.items():
+            self._update(name, dependents=later, rankings=list(dict.fromkeys(rankings[name])))
         return list(jobs.values())
 
     def _update(self, name: str, **keys: object) -> None:
@@ -122,7 +122,7 @@ class Linker:
         found = {}
         for name, job in self._jobs.items():
             read = self._real(job.data)
-            paths = (path for path in writers_of if any(_overlap(path, its) for its in read))
+            paths = (path for path in writers_of if any(_overlap(path, other) for other in read))
             others = (writer for path in paths for writer in writers_of[path] if writer != name)
             found[name] = list(dict.fromkeys(others))
         # Jobs that all read and write one folder, such as a cache, have no order to keep.

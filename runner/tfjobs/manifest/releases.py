@@ -7,8 +7,6 @@ from packaging.version import Version
 from .model import Software
 from .requirements import (
     TENSORFLOW_NAMES,
-    is_older_tensorflow,
-    older_tensorflow_advice,
     parse_requirement,
 )
 
@@ -44,22 +42,3 @@ def tensorflow_for(software: Software) -> str | None:
         patches = [version for version in candidates if minor_version(version) == stated]
         candidates = patches or [stated if stated != minor_version(stated) else f"{stated}.0"]
     return next(iter(allowed.filter(candidates, prereleases=True)), None)
-
-
-def version_problem(software: Software, *, gpu: bool) -> tuple[str, str] | None:
-    """Returns the key of `software` that asks for a TensorFlow that cannot be had, and why."""
-    if version := tensorflow_for(software):
-        if gpu and Version(version) <= Version("2.15.0"):
-            return "tensorflow" if software.tensorflow else "requirements", (
-                f"pip cannot install the CUDA libraries of TensorFlow {version}; for a GPU use "
-                '"2.15", which has Keras 2 as well, or a ready `image`'
-            )
-        return None
-    named = [r for r in _requirements(software) if r.name in TENSORFLOW_NAMES]
-    for requirement in named:
-        limits = [s.version for s in requirement.specifier if s.operator not in (">", ">=", "!=")]
-        if limit := next(filter(is_older_tensorflow, limits), None):
-            advice = older_tensorflow_advice(limit)
-            return "requirements", f"{requirement} is older than any supported version; {advice}"
-    asked = " and ".join(map(str, named))
-    return "requirements", f"{asked} rules out every supported TensorFlow; change or remove it"

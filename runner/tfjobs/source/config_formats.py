@@ -37,7 +37,7 @@ class TooLarge(BadConfig):
     """The file is over one of the limits."""
 
 
-class Entry(NamedTuple):
+class ConfigEntry(NamedTuple):
     path: KeyPath
     value: Any
     line: int
@@ -50,11 +50,11 @@ class Entry(NamedTuple):
 
 
 class _Format(NamedTuple):
-    entries: Callable[[str], Iterator[Entry]]
+    entries: Callable[[str], Iterator[ConfigEntry]]
     with_value: Callable[[str, KeyPath, Any], str]
 
 
-def entries(path: str, content: bytes) -> list[Entry]:
+def entries(path: str, content: bytes) -> list[ConfigEntry]:
     """Returns the file's keys that hold a value, as opposed to further keys."""
     if b"\0" in content:  # A trial gets its changed copy as UTF-8, so no wider encoding will do.
         raise BadConfig(f"{path} is not UTF-8 text; save it as UTF-8")
@@ -88,7 +88,7 @@ def with_value(path: str, content: bytes, key: KeyPath, value: Any) -> bytes:
     return _format(path).with_value(decode(content), key, value).encode()
 
 
-def _leaves(text: str, data: Any, path: KeyPath = (), start: int = 0) -> Iterator[Entry]:
+def _leaves(text: str, data: Any, path: KeyPath = (), start: int = 0) -> Iterator[ConfigEntry]:
     """Yields the entries of plain data. Its parser keeps no lines, so each key is searched for."""
     if isinstance(data, dict) and data:
         for key, item in data.items():
@@ -99,7 +99,7 @@ def _leaves(text: str, data: Any, path: KeyPath = (), start: int = 0) -> Iterato
         for index, item in enumerate(data):
             yield from _leaves(text, item, (*path, index), start)
     elif path:
-        yield Entry(path, data, text.count("\n", 0, start) + 1)
+        yield ConfigEntry(path, data, text.count("\n", 0, start) + 1)
 
 
 def _set(data: Any, path: KeyPath, value: Any) -> Any:
@@ -124,7 +124,7 @@ def _ini(text: str) -> configparser.RawConfigParser:
     return parser
 
 
-def _ini_entries(text: str) -> Iterator[Entry]:
+def _ini_entries(text: str) -> Iterator[ConfigEntry]:
     parser = _ini(text)
     for entry in _leaves(text, {name: dict(parser[name]) for name in parser.sections()}):
         with suppress(ValueError, TypeError):
@@ -163,12 +163,12 @@ def _children(node: yaml.Node) -> dict[str | int, yaml.Node]:
     return {name: value for name, (_, value) in _pairs(node).items()}
 
 
-def _yaml_leaves(node: yaml.Node, path: KeyPath = ()) -> Iterator[Entry]:
+def _yaml_leaves(node: yaml.Node, path: KeyPath = ()) -> Iterator[ConfigEntry]:
     children = _children(node)
     for key, child in children.items():
         yield from _yaml_leaves(child, (*path, key))
     if path and not children:
-        yield Entry(path, _yaml_value(node), node.start_mark.line + 1, node)
+        yield ConfigEntry(path, _yaml_value(node), node.start_mark.line + 1, node)
 
 
 def _yaml_value(node: yaml.Node) -> Any:
@@ -200,7 +200,7 @@ def _expanded_size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
     return known[node]
 
 
-def _yaml_entries(text: str) -> Iterator[Entry]:
+def _yaml_entries(text: str) -> Iterator[ConfigEntry]:
     root = _composed(text)
     return _yaml_leaves(root) if root else iter(())
 

@@ -9,7 +9,7 @@ from tfjobs_worker.protocol import Delivery
 from . import rewrite
 from .routing import Routes
 from .ways import arguments
-from .ways.base import Changes
+from .ways.base import TrialEdits
 
 _READ_HOOKS = ("read", "read_within")
 
@@ -22,7 +22,7 @@ class Handover(NamedTuple):
 
 def hand_over(routes: Routes, values: Mapping[str, Any], *, watch_reads: bool = True) -> Handover:
     """Without `watch_reads`, the code lacks the calls that only prove that a value was read."""
-    changes = Changes()
+    changes = TrialEdits()
     changes.delivery.argv += [arguments.filled(argument, values) for argument in routes.args]
     changes.delivery.checks += [check for check in routes.checks if check.name in values]
     for name, value in values.items():

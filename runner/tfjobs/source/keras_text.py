@@ -11,7 +11,7 @@ from tfjobs_worker.protocol import plain_name, quantity_of
 
 from .flags import literal
 from .program import Module
-from .usage import Function, Site, Usage, bound_arguments, key_read_by, last_name
+from .usage import Expression, Function, Usage, bound_arguments, key_read_by, last_name
 
 PACKAGES = {"keras", "tensorflow", "tf_keras", "scikeras", "keras_tuner", "kerastuner"}
 OPTIMIZERS = (
@@ -50,7 +50,7 @@ _ONLY_KERAS_FITS_TAKE = {"epochs", "batch_size", "steps_per_epoch", "validation_
 _ONLY_SHOW = re.compile(r"print|str|repr|format|info|debug|write|log_param|log")
 
 
-class Call(NamedTuple):
+class KerasCallSite(NamedTuple):
     name: str
     module: Module
     node: ast.Call
@@ -96,17 +96,19 @@ class KerasText:
         return found
 
     @functools.cached_property
-    def calls(self) -> dict[str, list[Call]]:
+    def calls(self) -> dict[str, list[KerasCallSite]]:
         """Holds the calls by the name of what is called, each list in the order of the text."""
         live = self._usage.live
         own = {node.name for _, node in live if isinstance(node, ast.ClassDef | Function)}
-        compiled = {Call("", *call).receiver for call in self._usage.calls("compile")}
+        compiled = {KerasCallSite("", *call).receiver for call in self._usage.calls("compile")}
         found = defaultdict(list)
         for module, node in live:
             if not isinstance(node, ast.Call):
                 continue
             name, is_method = last_name(node.func), isinstance(node.func, ast.Attribute)
-            call = Call(name if is_method else self._imported.get(name, name), module, node)
+            call = KerasCallSite(
+                name if is_method else self._imported.get(name, name), module, node
+            )
             if is_method and name in ("fit", "fit_generator"):
                 is_keras = bool({k.arg for k in node.keywords} & _ONLY_KERAS_FITS_TAKE)
                 is_keras |= call.receiver in compiled or len(node.args) > 3
@@ -120,11 +122,11 @@ class KerasText:
                 found[call.name].append(call)
         return dict(found)
 
-    def named(self, *names: str) -> list[Call]:
+    def named(self, *names: str) -> list[KerasCallSite]:
         return [call for name in names for call in self.calls.get(name, [])]
 
     @property
-    def fits(self) -> list[Call]:
+    def fits(self) -> list[KerasCallSite]:
         return self.named("fit", "fit_generator")
 
     @property
@@ -139,7 +141,7 @@ class KerasText:
         ]
 
     @property
-    def optimizers(self) -> list[Call]:
+    def optimizers(self) -> list[KerasCallSite]:
         """Holds the calls that make an optimizer, such as a `compile` that names one in text."""
         by_name = [
             call
@@ -158,7 +160,7 @@ class KerasText:
         """Whether one fit goes on with the model of another, as in fine-tuning."""
         return any(self._continues(first, second) for first, second in pairwise(self.fits))
 
-    def _continues(self, first: Call, second: Call) -> bool:
+    def _continues(self, first: KerasCallSite, second: KerasCallSite) -> bool:
         usage = self._usage
         is_beside = usage.scope(first.node) is usage.scope(second.node)
         if first.receiver != second.receiver or first.module is not second.module or not is_beside:
@@ -182,7 +184,7 @@ class KerasText:
         are_fixed = all(isinstance(length, int) and length > 1 for length in lengths)
         return are_fixed and not any(map(self._may_steer, self._usage.reads(name)))
 
-    def _may_steer(self, site: Site) -> bool:
+    def _may_steer(self, site: Expression) -> bool:
         """Returns whether a read is in a loop's head, a condition, or a call's `epochs=`."""
         for outer in self._usage.ancestors(site.node):
             if isinstance(outer, ast.stmt):
@@ -201,7 +203,7 @@ class KerasText:
             return True
         return bool(self.fits) and all(self._only_hands_on(site, name) for site in reads)
 
-    def _only_hands_on(self, site: Site, name: str) -> bool:
+    def _only_hands_on(self, site: Expression, name: str) -> bool:
         node: ast.AST = site.node
         parent = self._usage.parent(node)
         while isinstance(parent, ast.keyword | ast.Tuple | ast.BoolOp) or (

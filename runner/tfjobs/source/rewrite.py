@@ -16,7 +16,7 @@ from tfjobs_worker.protocol.hook_calls import hook_call
 Position = tuple[int, int]
 
 
-class Edit(NamedTuple):
+class CodeEdit(NamedTuple):
     start: Position
     end: Position
     text: str
@@ -50,30 +50,30 @@ def span(node: ast.expr | ast.stmt) -> tuple[Position, Position]:
     return (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
 
 
-def replace(node: ast.expr | ast.stmt, text: str) -> Edit:
+def replace(node: ast.expr | ast.stmt, text: str) -> CodeEdit:
     start, end = span(node)
     line_breaks = "\n" * (end[0] - start[0] - text.count("\n"))
-    return Edit(start, end, f"({text}{line_breaks})" if line_breaks else text)
+    return CodeEdit(start, end, f"({text}{line_breaks})" if line_breaks else text)
 
 
-def append(statement: ast.stmt, text: str) -> Edit:
+def append(statement: ast.stmt, text: str) -> CodeEdit:
     """Returns an edit that adds another statement to the same line."""
     _, end = span(statement)
-    return Edit(end, end, f"; {text}")
+    return CodeEdit(end, end, f"; {text}")
 
 
-def wrap(node: ast.expr, hook: str, *arguments: str, quote: str = "'") -> Edit:
+def wrap(node: ast.expr, hook: str, *arguments: str, quote: str = "'") -> CodeEdit:
     """Returns an edit that passes an expression through one of the worker's hooks."""
-    return Edit(*span(node), hook_call(hook, *arguments, quote=quote), hook)
+    return CodeEdit(*span(node), hook_call(hook, *arguments, quote=quote), hook)
 
 
-def edited(text: str, edits: Collection[Edit]) -> bytes:
+def edited(text: str, edits: Collection[CodeEdit]) -> bytes:
     """Returns the file with the edits made, in the encoding that it declares."""
     header = io.BytesIO(text.encode("ascii", errors="replace"))
     return edited_text(text, edits).encode(tokenize.detect_encoding(header.readline)[0])
 
 
-def edited_text(text: str, edits: Collection[Edit]) -> str:
+def edited_text(text: str, edits: Collection[CodeEdit]) -> str:
     replaced = [edit for edit in edits if not edit.hook]
     pieces = [(edit.start, 2, edit.end, edit.text) for edit in replaced]
     wraps = [

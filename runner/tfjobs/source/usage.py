@@ -22,7 +22,7 @@ _GETTER = re.compile(r"get|pop|select|setdefault|param|conf|cfg|value|lookup|req
 _TAKE_MAPPINGS = ("instantiate", "call", "from_config", "deserialize", "get", "update")
 
 
-class Site(NamedTuple):
+class Expression(NamedTuple):
     """An expression, and the file that it is in."""
 
     module: Module
@@ -146,7 +146,7 @@ class Usage:
         return [call for name in names for call in self._calls.get(name, [])]
 
     @functools.cached_property
-    def _reads(self) -> dict[str, list[Site]]:
+    def _reads(self) -> dict[str, list[Expression]]:
         found = defaultdict(list)
         for module, node in self.live:
             parent = self.parent(node)
@@ -157,23 +157,25 @@ class Usage:
             if isinstance(node, ast.Call) and last_name(node.func) == "get" and node.args[1:]:
                 keys.add(plain_name(str(getattr(node.args[1], "value", ""))))  # A ConfigParser's.
             for key in keys - {""}:
-                found[key].append(Site(module, node))
+                found[key].append(Expression(module, node))
         return found
 
-    def reads(self, name: str) -> list[Site]:
+    def reads(self, name: str) -> list[Expression]:
         """Returns every read of a variable, an attribute or a key of this name."""
         return self._reads.get(plain_name(name), [])
 
-    def key_reads(self, name: str) -> list[Site]:
+    def key_reads(self, name: str) -> list[Expression]:
         """Returns the reads of an attribute or a key of this name."""
         unpacks = bool(self.calls("globals", "locals", "exec"))
         return [s for s in self.reads(name) if unpacks or not isinstance(s.node, ast.Name)]
 
-    def variable_reads(self, name: str, scope: Scope) -> list[Site]:
+    def variable_reads(self, name: str, scope: Scope) -> list[Expression]:
         variables = (site for site in self.reads(name) if isinstance(site.node, ast.Name))
         return [site for site in variables if scope in self.ancestors(site.node)]
 
-    def loop_that_gives(self, site: Site, seen: Collection[Function] = ()) -> Site | None:
+    def loop_that_gives(
+        self, site: Expression, seen: Collection[Function] = ()
+    ) -> Expression | None:
         """Returns the loop's variable that a name stands for, by way of functions' arguments."""
         if not isinstance(site.node, ast.Name):
             return None
@@ -182,13 +184,13 @@ class Usage:
             loops = [outer] if isinstance(outer, ast.For) else getattr(outer, "generators", [])
             for target in (node for loop in loops for node in ast.walk(loop.target)):
                 if isinstance(target, ast.Name) and target.id == name:
-                    return Site(site.module, target)
+                    return Expression(site.module, target)
         if not isinstance(scope, Function) or scope in seen or _assigns(scope, name):
             return None
         given = self._passed_for(scope, name)
         return next(filter(None, (self.loop_that_gives(s, {*seen, scope}) for s in given)), None)
 
-    def _passed_for(self, function: Function, name: str) -> Iterator[Site]:
+    def _passed_for(self, function: Function, name: str) -> Iterator[Expression]:
         """Yields what the calls of a function pass for a parameter, unless its name is shared."""
         namesakes = (n for _, n in self.live if isinstance(n, Scope) and n.name == function.name)
         if len(list(namesakes)) > 1 or isinstance(self.parent(function), ast.ClassDef):
@@ -198,10 +200,10 @@ class Usage:
             plain = takewhile(lambda argument: not isinstance(argument, ast.Starred), call.args)
             given = bound_arguments(call, positional[: len(list(plain))])
             if name in given:
-                yield Site(module, given[name])
+                yield Expression(module, given[name])
 
     @functools.cached_property
-    def mappings_handed_on(self) -> list[Site]:
+    def mappings_handed_on(self) -> list[Expression]:
         """Holds the mappings that are used whole, as in `Adam(**options)`."""
         found = []
         for module, node in self.live:
@@ -209,11 +211,11 @@ class Usage:
                 scope = self.scope(node)
                 rest = scope.args.kwarg if isinstance(scope, Function) else None
                 if rest is None or rest.arg != last_name(node.value):
-                    found.append(Site(module, node.value))
+                    found.append(Expression(module, node.value))
         for module, call in self.calls(*_TAKE_MAPPINGS):
             is_a_lookup = last_name(call.func) == "get" and "optimizers" not in ast.unparse(call)
             if call.args and last_name(call.args[0]) and not is_a_lookup:
-                found.append(Site(module, call.args[0]))
+                found.append(Expression(module, call.args[0]))
         return found
 
     def is_compiled(self, node: ast.AST) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from tfjobs_worker.protocol import plain_name
 
 from ..manifest import Job
-from ..manifest.inline import Kind, Takes
+from ..manifest.inline import Takes, ValueKind
 from .flags import Flag, find_flags, literal
 from .layout import Layout
 from .program import Program
@@ -28,7 +28,7 @@ _TEXT_IN_ABSL = {"DEFINE_string", "DEFINE_enum", "DEFINE_multi_string", "DEFINE_
 _PLACEHOLDER = re.compile(r"auto|\?\?\?|\$\{.*\}")
 
 
-def kinds_of(sources: Mapping[str, bytes], job: Job, layout: Layout) -> dict[str, Kind]:
+def kinds_of(sources: Mapping[str, bytes], job: Job, layout: Layout) -> dict[str, ValueKind]:
     """Returns the kind of each of the job's values that has somewhere to go."""
     routes = route_job(sources, job, layout)
     flags, arguments = [], {}
@@ -46,29 +46,29 @@ def kinds_of(sources: Mapping[str, bytes], job: Job, layout: Layout) -> dict[str
         elif named and not destination.places:
             found[name] = _of_a_flag(named[0])
         elif job.function and not destination.target.startswith("sys.argv"):
-            found[name] = arguments.get(plain_name(name), Kind())
+            found[name] = arguments.get(plain_name(name), ValueKind())
         else:
-            found[name] = Kind(Takes.UNSEEN_TEXT)
+            found[name] = ValueKind(Takes.UNSEEN_TEXT)
     return found
 
 
-def _like(default: Any) -> Kind:
+def _like(default: Any) -> ValueKind:
     """Returns the kind of a variable that the code gives this value."""
     if isinstance(default, list | tuple) and default and all(isinstance(i, str) for i in default):
-        return Kind(Takes.TEXT, tuple(default))
+        return ValueKind(Takes.TEXT, tuple(default))
     is_text = isinstance(default, str) and not _PLACEHOLDER.fullmatch(default)
-    return Kind(Takes.TEXT, (default,)) if is_text else Kind()
+    return ValueKind(Takes.TEXT, (default,)) if is_text else ValueKind()
 
 
-def _of_a_setting(setting: Setting) -> Kind:
+def _of_a_setting(setting: Setting) -> ValueKind:
     if isinstance(setting, FlagSetting):
         return _of_a_flag(setting.flag)
     if setting.places and setting.places[0].rpartition(":")[0].endswith((".ini", ".cfg")):
-        return Kind(Takes.UNSEEN_TEXT)  # All is text there, until the script converts it.
+        return ValueKind(Takes.UNSEEN_TEXT)  # All is text there, until the script converts it.
     return _like(setting.default)
 
 
-def _of_a_flag(flag: Flag) -> Kind:
+def _of_a_flag(flag: Flag) -> ValueKind:
     assert flag.call is not None
     options = {keyword.arg: keyword.value for keyword in flag.call.keywords}
     called, default, action = (
@@ -83,22 +83,22 @@ def _of_a_flag(flag: Flag) -> Kind:
     is_a_list = literal(action) in ("append", "extend") or "multiple" in options
     is_a_list |= literal(options.get("nargs", ast.Constant("?"))) != "?"
     is_a_list |= called in ("DEFINE_multi_string", "DEFINE_list")
-    text = Kind(Takes.TEXT if is_a_list else Takes.FLAG_TEXT, words)
+    text = ValueKind(Takes.TEXT if is_a_list else Takes.FLAG_TEXT, words)
     if called.startswith("DEFINE"):
-        return text if called in _TEXT_IN_ABSL else Kind()
+        return text if called in _TEXT_IN_ABSL else ValueKind()
     if kind is not None:
         name = last_name(kind.func if isinstance(kind, ast.Call) else kind)
-        others = Kind() if name in _OTHER_TYPES else Kind(Takes.UNSEEN_TEXT)
+        others = ValueKind() if name in _OTHER_TYPES else ValueKind(Takes.UNSEEN_TEXT)
         return text if name in _TEXT_TYPES else others
     is_a_switch = (action and not is_a_list) or options.keys() & {"is_flag", "count"}
     if is_a_switch or any(type(value) in (bool, int, float) for value in known):
-        return Kind()
+        return ValueKind()
     if flag.default is None or default is None or _like(default).takes is Takes.TEXT or words:
         return text
-    return Kind() if isinstance(default, list | tuple) else Kind(Takes.UNSEEN_TEXT)
+    return ValueKind() if isinstance(default, list | tuple) else ValueKind(Takes.UNSEEN_TEXT)
 
 
-def _arguments(program: Program, name: str | None) -> dict[str, Kind]:
+def _arguments(program: Program, name: str | None) -> dict[str, ValueKind]:
     """Returns the kinds of the entry function's arguments."""
     body, found = program.modules[0].tree.body, {}
     for function in (s for s in body if isinstance(s, ast.FunctionDef) and s.name == name):
@@ -107,6 +107,6 @@ def _arguments(program: Program, name: str | None) -> dict[str, Kind]:
             if argument.annotation:
                 types = set(re.findall(r"\w+", ast.unparse(argument.annotation)))
                 is_text = types & _TEXT_TYPES and not types & _OTHER_TYPES
-                kind = Kind(Takes.TEXT, kind.words) if is_text else Kind()
+                kind = ValueKind(Takes.TEXT, kind.words) if is_text else ValueKind()
             found[plain_name(argument.arg)] = kind
     return found

@@ -23,7 +23,7 @@ def certain_reads(
         return {}
     if program.unparsed or any(word in text for text in texts for word in _MAY_CHANGE_VARIABLES):
         return {}
-    finder = _Finder(program, {plain_name(name) for name in value_names})
+    finder = _CertainReads(program, {plain_name(name) for name in value_names})
     entry = program.modules[0]
     finder.follow(entry, entry.tree)
     if function in (functions := _functions_of(entry)):
@@ -32,7 +32,7 @@ def certain_reads(
     return {} if None in changed else {n: p for n, p in finder.found.items() if n not in changed}
 
 
-class _Finder:
+class _CertainReads:
     """Follows the code that always runs, through imports and calls of a module's own functions."""
 
     def __init__(self, program: Program, value_names: set[str]) -> None:
@@ -49,7 +49,7 @@ class _Finder:
         if code in self._followed:
             return
         self._followed.add(code)
-        spelling, functions = _Spelling(module), _functions_of(module)
+        spelling, functions = _EnvironNames(module), _functions_of(module)
         for statement in _always_run(code.body, is_main=module.is_main):
             names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
             assigned = {plain_name(name.id) for name in names if isinstance(name.ctx, ast.Store)}
@@ -72,7 +72,7 @@ class _Finder:
             self.follow(module, module.tree)
 
 
-class _Spelling:
+class _EnvironNames:
     """What a module calls `os.environ` and `os.getenv`."""
 
     def __init__(self, module: Module) -> None:
@@ -107,7 +107,7 @@ class _Spelling:
 
 def _changed_in(module: Module) -> Iterator[str | None]:
     """Yields the variables that it may set or remove, and None if that could be any."""
-    spelling = _Spelling(module)
+    spelling = _EnvironNames(module)
     for node in module.nodes:
         if not any(spelling.means(child, "environ") for child in ast.iter_child_nodes(node)):
             continue

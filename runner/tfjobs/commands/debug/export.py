@@ -153,12 +153,12 @@ def with_import(script: bytes, module: str) -> bytes:
     elif not body:
         if lines_read > text.count("\n"):
             return script
-        edit = rewrite.Edit((lines_read + 1, 0), (lines_read + 1, 0), f"import {module}\n")
+        edit = rewrite.CodeEdit((lines_read + 1, 0), (lines_read + 1, 0), f"import {module}\n")
     elif not hasattr(body[0], "body") and not isinstance(body[0], ast.Match):
-        edit = rewrite.Edit((body[0].lineno, 0), (body[0].lineno, 0), f"import {module}; ")
+        edit = rewrite.CodeEdit((body[0].lineno, 0), (body[0].lineno, 0), f"import {module}; ")
     else:
         line = min(node.lineno for node in (body[0], *getattr(body[0], "decorator_list", ())))
-        edit = rewrite.Edit((line, 0), (line, 0), f"import {module}\n")
+        edit = rewrite.CodeEdit((line, 0), (line, 0), f"import {module}\n")
     return rewrite.edited(text, [edit])
 
 

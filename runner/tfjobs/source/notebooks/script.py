@@ -16,7 +16,7 @@ from ...core.errors import UsageError
 from ...core.notes import Note
 from ...manifest import Software
 from ..parsing import IF_THE_SYNTAX_IS_NEWER, THIS_PYTHON, parse
-from ..rewrite import Edit, edited_text, replace
+from ..rewrite import CodeEdit, edited_text, replace
 from .cells import Cell, code_cells
 from .installs import Install
 from .magics import NOTHING, Magics, UnknownMagic, as_magic
@@ -133,7 +133,7 @@ class _Writer:
 
     def _edits(
         self, cell: Cell, tree: ast.Module, source: str, included: dict[int, str]
-    ) -> Iterator[Edit]:
+    ) -> Iterator[CodeEdit]:
         # Code in a `try` often has another way for machines without Colab, or without a magic.
         tries = (node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers)
         guarded = {node for block in tries for s in block.body for node in ast.walk(s)}

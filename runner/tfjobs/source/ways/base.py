@@ -12,11 +12,11 @@ from tfjobs_worker.protocol import Delivery, plain_name
 from ...core.notes import Note
 from ...manifest import Job
 from .. import config_formats, rewrite
-from ..config_formats import SUFFIXES, Entry
+from ..config_formats import SUFFIXES, ConfigEntry
 from ..flags import UNKNOWN
 from ..keras_text import KerasText
 from ..program import Module
-from ..usage import Site, Usage
+from ..usage import Expression, Usage
 
 
 class Unroutable(Exception):
@@ -35,14 +35,14 @@ class Context:
     """The size of each of the project's files, even of those too large to be among `sources`."""
     remarks: list[str] = field(default_factory=list)
     """What may explain why a name was not found, such as a config file that is not valid."""
-    _entries: dict[str, list[Entry]] = field(default_factory=dict, init=False)
+    _entries: dict[str, list[ConfigEntry]] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def config_files(self) -> dict[str, None]:
         """Holds the path of each file in a config format, whatever its size."""
         return dict.fromkeys(p for p in (*self.sources, *self.sizes) if p.endswith(SUFFIXES))
 
-    def entries_of(self, path: str) -> list[Entry]:
+    def entries_of(self, path: str) -> list[ConfigEntry]:
         """Returns the keys of one of `config_files`. Raises BadConfig."""
         if path not in self._entries:
             if path not in self.sources:
@@ -56,10 +56,10 @@ class Context:
 
 
 @dataclass
-class Changes:
+class TrialEdits:
     """What gives one trial its values."""
 
-    edits: dict[Module, set[rewrite.Edit]] = field(default_factory=lambda: defaultdict(set))
+    edits: dict[Module, set[rewrite.CodeEdit]] = field(default_factory=lambda: defaultdict(set))
     files: dict[str, bytes] = field(default_factory=dict)
     """The new content of files other than Python's."""
     delivery: Delivery = field(default_factory=Delivery)
@@ -82,7 +82,7 @@ class Setting:
     is_listed: bool = True
     """Whether `init` offers it."""
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         """Adds to `changes` what sets the value, and what lets the trial prove its effect."""
         raise NotImplementedError
 
@@ -108,14 +108,14 @@ class WatchedSetting(Setting):
     """A setting whose proof is that one of the script's reads yields the value."""
 
     usage: Usage
-    reads: Sequence[Site]
-    mappings: Sequence[Site] = ()
+    reads: Sequence[Expression]
+    mappings: Sequence[Expression] = ()
     """Mappings that are used whole, and may hold the key."""
 
     def __post_init__(self) -> None:
         self.is_read = bool(self.reads or self.mappings)
 
-    def watch(self, name: str, changes: Changes) -> None:
+    def watch(self, name: str, changes: TrialEdits) -> None:
         changes.delivery.to_be_read[name] = self.places[0]
         watched = [(site, "read", [name]) for site in self.reads]
         watched += [(site, "read_within", [name, self.key]) for site in self.mappings]
@@ -125,7 +125,7 @@ class WatchedSetting(Setting):
                     rewrite.wrap(site.node, hook, *arguments, quote=quote)
                 )
 
-    def _free_quote(self, site: Site) -> str | None:
+    def _free_quote(self, site: Expression) -> str | None:
         """Returns a quote mark that may be put beside the expression, even within an f-string."""
         strings = [s for s in self.usage.ancestors(site.node) if isinstance(s, ast.JoinedStr)]
         if not strings:

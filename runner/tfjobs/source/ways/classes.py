@@ -4,16 +4,16 @@ import ast
 from collections.abc import Iterator
 
 from ..program import Module
-from ..usage import Function, Site, Usage, last_name
+from ..usage import Expression, Function, Usage, last_name
 from .base import Context, Setting
-from .literals import Written, assigned, is_literal, passed_to, settings_of
+from .literals import NamedLiteral, assigned, is_literal, passed_to, settings_of
 
 
 def find(context: Context) -> Iterator[Setting]:
     return settings_of(context.usage, _written(context.usage))
 
 
-def _written(usage: Usage) -> Iterator[Written]:
+def _written(usage: Usage) -> Iterator[NamedLiteral]:
     for module, node in usage.live:
         scope = usage.scope(node)
         if isinstance(scope, ast.ClassDef):
@@ -23,10 +23,14 @@ def _written(usage: Usage) -> Iterator[Written]:
                 match target:
                     case ast.Attribute(ast.Name("self" | "cls"), name) if is_literal(value):
                         full_name = f"{_name(usage, owner)}.{name}"
-                        yield Written(full_name, Site(module, value), usage.key_reads(name))
+                        yield NamedLiteral(
+                            full_name, Expression(module, value), usage.key_reads(name)
+                        )
 
 
-def _fields(usage: Usage, module: Module, owner: ast.ClassDef, node: ast.AST) -> Iterator[Written]:
+def _fields(
+    usage: Usage, module: Module, owner: ast.ClassDef, node: ast.AST
+) -> Iterator[NamedLiteral]:
     """Yields the literals that the fields in one statement of a class's body are given."""
     found = {t.id: _default(value) for t, value in assigned(node) if isinstance(t, ast.Name)}
     if isinstance(node, ast.AnnAssign):
@@ -34,14 +38,16 @@ def _fields(usage: Usage, module: Module, owner: ast.ClassDef, node: ast.AST) ->
     annotated = [last_name(s.target) for s in owner.body if isinstance(s, ast.AnnAssign)]
     has_init = any(isinstance(s, Function) and s.name == "__init__" for s in owner.body)
     for name, value in found.items():
-        default = Site(module, value) if value else None
+        default = Expression(module, value) if value else None
         if name in annotated and not has_init:  # The fields of a dataclass are its arguments.
             sites = passed_to(usage, owner.name, annotated, name, default)
         else:
             sites = [default] if default and is_literal(default.node) else []
         in_body = [s for s in usage.variable_reads(name, owner) if usage.scope(s.node) is owner]
         for site in sites:
-            yield Written(f"{_name(usage, owner)}.{name}", site, usage.key_reads(name) + in_body)
+            yield NamedLiteral(
+                f"{_name(usage, owner)}.{name}", site, usage.key_reads(name) + in_body
+            )
 
 
 def _default(value: ast.expr) -> ast.expr | None:

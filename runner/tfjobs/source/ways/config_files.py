@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import config_formats, rewrite
-from ..config_formats import SUFFIXES, BadConfig, Entry
+from ..config_formats import SUFFIXES, BadConfig, ConfigEntry
 from ..flags import find_flags, literal
-from ..usage import Site, last_name
-from .base import Changes, Context, Setting, WatchedSetting, listed
+from ..usage import Expression, last_name
+from .base import Context, Setting, TrialEdits, WatchedSetting, listed
 
 _OPENS = re.compile(r"open|read|load|conf|from_|^write_(text|bytes)$|^to_(json|yaml)$", re.I)
 _INTEGER = re.compile(r"-?\d+")
@@ -20,10 +20,10 @@ _INTEGER = re.compile(r"-?\d+")
 
 @dataclass(kw_only=True)
 class FileSetting(WatchedSetting):
-    copies: list[tuple[str, bytes, Entry]]
+    copies: list[tuple[str, bytes, ConfigEntry]]
     """The path and the content of each file that has the key, with the key's entry."""
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         value = value if isinstance(value, list) else rewrite.like(value, self.default)
         for path, content, entry in self.copies:
             content = changes.files.get(path, content)
@@ -35,7 +35,7 @@ def find(context: Context) -> Iterator[Setting]:
     chosen = _chosen_by_the_job(context)
     paths = [context.job.config] if context.job.config else chosen + _named_in_code(context, chosen)
     by_name = defaultdict(list)
-    reads: dict[str, list[Site]] = defaultdict(list)
+    reads: dict[str, list[Expression]] = defaultdict(list)
     for path in dict.fromkeys(paths):
         entries = read_entries(context, path)
         for entry in entries:
@@ -61,7 +61,7 @@ def find(context: Context) -> Iterator[Setting]:
         )
 
 
-def read_entries(context: Context, path: str) -> list[Entry]:
+def read_entries(context: Context, path: str) -> list[ConfigEntry]:
     try:
         return context.entries_of(path)
     except BadConfig as error:
@@ -69,7 +69,9 @@ def read_entries(context: Context, path: str) -> list[Entry]:
         return []
 
 
-def reads_of(context: Context, entry: Entry, entries: Iterable[Entry]) -> list[Site]:
+def reads_of(
+    context: Context, entry: ConfigEntry, entries: Iterable[ConfigEntry]
+) -> list[Expression]:
     """Returns the reads of a key, and of the keys that are its aliases or interpolations."""
     key = str(entry.path[-1])
     interpolations = (f"${{{entry.name}}}", f"${{{key}}}", f"${{.{key}}}", f"%({key})s")
@@ -83,33 +85,33 @@ def reads_of(context: Context, entry: Entry, entries: Iterable[Entry]) -> list[S
     return found + [site for site in items if site and _number_in(site) == key]
 
 
-def mappings_of(context: Context, entry: Entry) -> list[Site]:
+def mappings_of(context: Context, entry: ConfigEntry) -> list[Expression]:
     """Returns the mappings that may hold a key and are used whole, such as class weights."""
     holders = _reads_of_the_holder(context, entry)
     whole = [site for site in holders if not _numbered_item(context, site)]
     return [*context.usage.mappings_handed_on, *whole]
 
 
-def _reads_of_the_holder(context: Context, entry: Entry) -> list[Site]:
+def _reads_of_the_holder(context: Context, entry: ConfigEntry) -> list[Expression]:
     """A key that is a number has no name to look for, so it is found by the key above it."""
     *outer, key = map(str, entry.path)
     named = [part for part in outer if not _INTEGER.fullmatch(part)]
     return context.usage.key_reads(named[-1]) if named and _INTEGER.fullmatch(key) else []
 
 
-def _numbered_item(context: Context, holder: Site) -> Site | None:
+def _numbered_item(context: Context, holder: Expression) -> Expression | None:
     """Returns `weights[0][1]` for the `weights` within it, if those numbers are written out."""
     found = None
     for outer in context.usage.ancestors(holder.node):
         if not (isinstance(outer, ast.Subscript) and outer.value is (found or holder).node):
             break
-        if not (isinstance(outer.ctx, ast.Load) and _number_in(Site(holder.module, outer))):
+        if not (isinstance(outer.ctx, ast.Load) and _number_in(Expression(holder.module, outer))):
             return None
-        found = Site(holder.module, outer)
+        found = Expression(holder.module, outer)
     return found
 
 
-def _number_in(item: Site) -> str | None:
+def _number_in(item: Expression) -> str | None:
     key = str(literal(getattr(item.node, "slice", None)))
     return key if _INTEGER.fullmatch(key) else None
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..flags import literal
 from ..program import Module
-from ..usage import Function, Site, Usage, last_name
+from ..usage import Expression, Function, Usage, last_name
 from .base import Context, Setting
-from .literals import Written, assigned, is_literal, settings_of
+from .literals import NamedLiteral, assigned, is_literal, settings_of
 
 _MAKES_A_MAPPING = re.compile(
     r"\w*[dD]ict|\w*Namespace|Munch|munchify|Box|Bunch|DotMap|HParams|CN|CfgNode|create"
@@ -23,7 +23,7 @@ def find(context: Context) -> Iterator[Setting]:
     return settings_of(context.usage, _written(context.usage))
 
 
-def _written(usage: Usage) -> Iterator[Written]:
+def _written(usage: Usage) -> Iterator[NamedLiteral]:
     for module, node in usage.live:
         for target, value in assigned(node):
             path = _path(target)
@@ -39,12 +39,14 @@ def _written(usage: Usage) -> Iterator[Written]:
             yield from _within(usage, module, ["config"], node.value)  # As for `wandb.init`.
 
 
-def _within(usage: Usage, module: Module, path: list[str], value: ast.expr) -> Iterator[Written]:
+def _within(
+    usage: Usage, module: Module, path: list[str], value: ast.expr
+) -> Iterator[NamedLiteral]:
     if items := _items(value):
         for key, item in items.items():
             yield from _within(usage, module, [*path, key], item)
     elif is_literal(value):
-        yield Written(".".join(path), Site(module, value), usage.key_reads(path[-1]))
+        yield NamedLiteral(".".join(path), Expression(module, value), usage.key_reads(path[-1]))
 
 
 def _path(target: ast.expr) -> list[str]:

@@ -4,16 +4,16 @@ import ast
 from collections.abc import Iterator
 
 from ..program import Module
-from ..usage import Function, Site, Usage, defaults_of
+from ..usage import Expression, Function, Usage, defaults_of
 from .base import Context, Setting
-from .literals import Written, assigned, is_literal, passed_to, settings_of
+from .literals import NamedLiteral, assigned, is_literal, passed_to, settings_of
 
 
 def find(context: Context) -> Iterator[Setting]:
     return settings_of(context.usage, _written(context.usage))
 
 
-def _written(usage: Usage) -> Iterator[Written]:
+def _written(usage: Usage) -> Iterator[NamedLiteral]:
     for module, node in usage.live:
         function = usage.scope(node)
         if not isinstance(function, Function):
@@ -22,19 +22,23 @@ def _written(usage: Usage) -> Iterator[Written]:
             sites = list(_arguments(usage, module, function))
         else:
             pairs = ((target, value) for target, value in assigned(node) if is_literal(value))
-            sites = [(t.id, Site(module, value)) for t, value in pairs if isinstance(t, ast.Name)]
+            sites = [
+                (t.id, Expression(module, value)) for t, value in pairs if isinstance(t, ast.Name)
+            ]
         for name, site in sites:
             reads = usage.variable_reads(name, function)
-            yield Written(f"{_name(usage, function)}.{name}", site, reads, is_a_key=False)
+            yield NamedLiteral(f"{_name(usage, function)}.{name}", site, reads, is_a_key=False)
 
 
-def _arguments(usage: Usage, module: Module, function: Function) -> Iterator[tuple[str, Site]]:
+def _arguments(
+    usage: Usage, module: Module, function: Function
+) -> Iterator[tuple[str, Expression]]:
     """Yields the literals that the function's arguments get, from its defaults and its callers."""
     positional = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
     names = [name for name in positional if name not in ("self", "cls")]
     callee = _name(usage, function).rpartition(".")[2]
     for argument, default in defaults_of(function).items():
-        default_site = Site(module, default) if default else None
+        default_site = Expression(module, default) if default else None
         for site in passed_to(usage, callee, names, argument.arg, default_site):
             yield argument.arg, site
 

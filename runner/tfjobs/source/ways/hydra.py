@@ -13,16 +13,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import rewrite
-from ..config_formats import Entry
+from ..config_formats import ConfigEntry
 from ..flags import literal
 from ..usage import last_name
-from .base import Changes, Context, Setting, WatchedSetting
+from .base import Context, Setting, TrialEdits, WatchedSetting
 from .config_files import FileSetting, mappings_of, read_entries, reads_of
 
 
 @dataclass(kw_only=True)
-class _Key(WatchedSetting):
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+class _HydraSetting(WatchedSetting):
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         text = _as_override(rewrite.like(value, self.default))
         changes.delivery.argv.append(f"{self.name}={text}")
         self.watch(name, changes)
@@ -32,7 +32,7 @@ class _Key(WatchedSetting):
 class _Group(Setting):
     group: str
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         # Hydra itself fails on an option that the group does not have.
         changes.delivery.argv.append(f"{self.group}={_as_override(value)}")
 
@@ -70,7 +70,9 @@ def find(context: Context) -> Iterator[Setting]:
         }
         copies = [(path, context.sources[path], entry)]
         if not name.startswith("hydra."):
-            yield _Key(**found) if has_command_line else FileSetting(**found, copies=copies)
+            yield (
+                _HydraSetting(**found) if has_command_line else FileSetting(**found, copies=copies)
+            )
     for group, (place, option) in groups.items() if has_command_line else ():
         yield _Group(name=group.replace("/", "."), places=[place], default=option, group=group)
 
@@ -102,7 +104,7 @@ def _composed(
     package: tuple[str, ...],
     groups: dict[str, tuple[str, Any]],
     within: tuple[str, ...],
-) -> Iterator[tuple[str, tuple[str, ...], Entry]]:
+) -> Iterator[tuple[str, tuple[str, ...], ConfigEntry]]:
     """Yields the keys of a config and of its defaults list, and adds the groups to `groups`."""
     path = posixpath.normpath(posixpath.join(folder, f"{stem}.yaml"))
     if path not in context.config_files or path in within:

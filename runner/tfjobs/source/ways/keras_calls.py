@@ -16,9 +16,9 @@ from tfjobs_worker.protocol import KerasArgument, plain_name
 from ...core.notes import Note
 from .. import rewrite
 from ..flags import UNKNOWN, literal
-from ..keras_text import FIT_ARGUMENTS, LOADERS, Call
-from ..usage import Site, last_name
-from .base import Changes, Context, Setting, listed
+from ..keras_text import FIT_ARGUMENTS, LOADERS, KerasCallSite
+from ..usage import Expression, last_name
+from .base import Context, Setting, TrialEdits, listed
 
 _INTERCEPTED = ("fit", "optimizer")
 _FULL_NAME = re.compile(r"(\w+)(?:\[(\d+)\])?\.(\w+)")
@@ -38,10 +38,10 @@ _NEVER_TRAIN = {"numpy", "pandas", "matplotlib", "seaborn", "sklearn", "scipy", 
 class KerasSetting(Setting):
     callee: str
     index: int | None
-    calls: list[Call]
+    calls: list[KerasCallSite]
     unless_a_flag_takes_it: bool = False
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         changes.delivery.keras.append(
             KerasArgument(name, self.callee, self.index, self.key, self.unless_a_flag_takes_it)
         )
@@ -91,7 +91,7 @@ def _settings_to_offer(context: Context, callee: str, argument: str) -> Iterator
             yield one
 
 
-def _may_repeat_or_skip(context: Context, call: Call) -> bool:
+def _may_repeat_or_skip(context: Context, call: KerasCallSite) -> bool:
     loops = ast.For | ast.While | ast.ListComp | ast.GeneratorExp
     around = context.usage.ancestors(call.node)
     return context.usage.is_conditional(call.node) or any(isinstance(n, loops) for n in around)
@@ -102,7 +102,7 @@ def _callee(context: Context, written: str) -> str | None:
     return next((name for name in known if name.lower() == written.lower()), None)
 
 
-def _calls(context: Context, callee: str) -> list[Call]:
+def _calls(context: Context, callee: str) -> list[KerasCallSite]:
     if callee in _INTERCEPTED:
         return context.keras.fits if callee == "fit" else context.keras.optimizers
     return context.keras.named(callee)
@@ -150,7 +150,7 @@ def _setting(context: Context, callee: str, index: int | None, argument: str) ->
     return setting
 
 
-def _is_an_output(context: Context, call: Call) -> bool:
+def _is_an_output(context: Context, call: KerasCallSite) -> bool:
     """Returns whether it makes a layer that looks like the last of a model."""
     activation = literal(call.arguments.get("activation", ast.Constant("linear")))
     if call.name != "Dense":
@@ -192,7 +192,7 @@ def _unless_it_varies(context: Context, setting: KerasSetting) -> KerasSetting:
     """
     for call in setting.calls:
         given = call.arguments.get(setting.key)
-        if given and (looped := context.usage.loop_that_gives(Site(call.module, given))):
+        if given and (looped := context.usage.loop_that_gives(Expression(call.module, given))):
             why = f"the loop at {looped.place} tries several values of {last_name(looped.node)}"
             return replace(setting, problem=f"{why}; '{setting.name}' replaces them all")
     written = {

@@ -10,30 +10,30 @@ from tfjobs_worker.protocol.hook_calls import failing_call
 
 from .. import rewrite
 from ..flags import UNKNOWN, literal
-from ..usage import Site, Usage, bound_arguments, last_name
-from .base import Changes, WatchedSetting, listed
+from ..usage import Expression, Usage, bound_arguments, last_name
+from .base import TrialEdits, WatchedSetting, listed
 
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 
 
 @dataclass(frozen=True)
-class Written:
+class NamedLiteral:
     """One place where a literal is given to a name."""
 
     name: str
-    site: Site
-    reads: Sequence[Site]
+    site: Expression
+    reads: Sequence[Expression]
     is_a_key: bool = True
     """Whether it is held by an object, which may be used whole."""
 
 
 @dataclass(kw_only=True)
 class LiteralSetting(WatchedSetting):
-    sites: list[Site]
-    overrides: list[Site]
+    sites: list[Expression]
+    overrides: list[Expression]
     """Other literals that are assigned over it under a condition. The trial fails if one is."""
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         text = rewrite.as_python(rewrite.like(value, self.default))
         for module, node in self.sites:
             changes.edits[module].add(rewrite.replace(node, text))
@@ -61,8 +61,8 @@ def assigned(statement: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 
 def passed_to(
-    usage: Usage, callee: str, names: Sequence[str], name: str, default: Site | None
-) -> list[Site]:
+    usage: Usage, callee: str, names: Sequence[str], name: str, default: Expression | None
+) -> list[Expression]:
     """Returns the literals that an argument gets: from calls, and its default if that is used.
 
     `names` are the arguments that can be passed by position.
@@ -72,7 +72,7 @@ def passed_to(
     for module, call in calls:
         given = bound_arguments(call, names)
         if name in given:
-            found.append(Site(module, given[name]))
+            found.append(Expression(module, given[name]))
         else:
             uses_default = True
     sites = [default, *found] if default and uses_default else found
@@ -85,7 +85,7 @@ def _is_keras(call: ast.Call, callee: str) -> bool:
     return callee in ("fit", "compile", "evaluate", "predict") and receiver == "model"
 
 
-def settings_of(usage: Usage, found: Iterable[Written]) -> Iterator[LiteralSetting]:
+def settings_of(usage: Usage, found: Iterable[NamedLiteral]) -> Iterator[LiteralSetting]:
     """Yields one setting for each name, however many places write it."""
     by_name = defaultdict(list)
     for written in found:

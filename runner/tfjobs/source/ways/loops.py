@@ -10,18 +10,18 @@ from tfjobs_worker.protocol.hook_calls import hook_call
 from .. import rewrite
 from ..flags import literal
 from ..program import Module
-from ..usage import Site, last_name
-from .base import Changes, Context, Setting, listed
+from ..usage import Expression, last_name
+from .base import Context, Setting, TrialEdits, listed
 
 _NAMES_OF_AN_EPOCH = ("epoch", "ep", "epochs", "epoch_i", "i_epoch", "epoch_idx", "epoch_num")
 
 
 @dataclass(kw_only=True)
 class _LoopSetting(Setting):
-    ends: list[tuple[Site, int]]
+    ends: list[tuple[Expression, int]]
     """The end of each range, with its start."""
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         changes.delivery.to_be_read[name] = self.places[0]
         count = f"{hook_call('read', name)}{rewrite.as_python(rewrite.like(value, 0))})"
         for (module, node), start in self.ends:
@@ -44,7 +44,7 @@ def find(context: Context) -> Iterator[Setting]:
         if last_name(loop.target).lower() in _NAMES_OF_AN_EPOCH:
             match [0, *map(literal, call.args)]:
                 case [int(start), int(end)] | [_, int(start), int(end)]:
-                    ends.append((Site(module, call.args[-1]), start))
+                    ends.append((Expression(module, call.args[-1]), start))
                     counts.append(end - start)
     if ends:
         places = [site.place for site, _ in ends]

@@ -13,7 +13,7 @@ from ..flags import Flag, Flags, literal
 from ..keras_text import KerasText
 from ..program import Program
 from ..usage import last_name
-from .base import Changes, Setting, Unroutable
+from .base import Setting, TrialEdits, Unroutable
 
 
 @dataclass(kw_only=True)
@@ -32,7 +32,7 @@ class FlagSetting(TopLevelSetting):
     def target(self) -> str:
         return f"the flag {self.name}"
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         if plain_name(name) not in self.flag.spellings:
             changes.delivery.for_flags[plain_name(self.name)] = name
 
@@ -47,7 +47,7 @@ class ConstantSetting(TopLevelSetting):
     repeats: list[Binding]
     """The later assignments that get the value too."""
 
-    def deliver(self, name: str, value: Any, changes: Changes) -> None:
+    def deliver(self, name: str, value: Any, changes: TrialEdits) -> None:
         # One value for a list that the script sweeps becomes the list's only item.
         if isinstance(self.default, list | tuple) and isinstance(value, int | float | str):
             value = [value] if self._is_swept else value
@@ -73,7 +73,7 @@ class ConstantSetting(TopLevelSetting):
         return is_kept and not takes_both and name in map(ast.unparse, swept)
 
 
-def _assign(binding: Binding, text: str, changes: Changes) -> None:
+def _assign(binding: Binding, text: str, changes: TrialEdits) -> None:
     if binding.value is None:  # The statement is like `A = B = 1` or `W, H = SIZE`.
         edit = rewrite.append(binding.statement, f"{binding.name} = {text}")
     else:
