@@ -33,17 +33,9 @@ class Results:
         return pandas.read_parquet(self.path / f"{name}.parquet")
 
     def _read_scores(self, name: str) -> DataFrame:
-        """Reads a table with `metric_` columns, which earlier releases filled for every trial."""
-        table = self._read(name)
-        if "status" not in table:
-            table["status"] = table.trial_id.map(self.trials.set_index("trial_id").status)
-        succeeded = table.status == "succeeded"
-        for column in [its for its in table if its.startswith(("metric_", "std_"))]:
-            if table[column][~succeeded].notna().any():
-                if column.startswith("metric_"):
-                    table[column.replace("metric_", "partial_", 1)] = table[column].mask(succeeded)
-                table[column] = table[column].where(succeeded)
-        return table
+        from .results.migration import upgrade_scores
+
+        return upgrade_scores(self._read(name), lambda: self.trials)
 
     @cached_property
     def trials(self) -> DataFrame:
@@ -163,6 +155,7 @@ def load(path: StrPath) -> Results:
     """
     from .launching.reading import collect
     from .results.folder import DATASETS
+    from .results.migration import LATER_TABLES
     from .results.owner import locate_results
     from .results.space import explaining_a_full_disk
 
@@ -170,8 +163,7 @@ def load(path: StrPath) -> Results:
         folder = locate_results(Path(path))
         missing = {name for name in DATASETS if not folder.dataset(name).exists()}
         is_outdated = bool(missing) or folder.stale.exists()
-        # An earlier release wrote no models, and its folder must open even if it is read-only.
-        if missing - {"models"} or (is_outdated and os.access(folder.path, os.W_OK)):
+        if missing - LATER_TABLES or (is_outdated and os.access(folder.path, os.W_OK)):
             with explaining_a_full_disk(folder):
                 collect(folder)
     return Results(folder.path)

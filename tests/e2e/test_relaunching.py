@@ -194,3 +194,13 @@ def test_values_and_metrics_of_any_shape_combine_unchanged(project):
     assert list(results.metrics.name) == ["loss"] * 7 + ["accuracy"]
     assert results.metrics.param_x[:7].equals(trials.param_x[:7])
     assert tfjobs.load(project.root / "manifest.json").trials.equals(trials)
+
+
+@pytest.mark.quick
+def test_best_and_plan_speak_in_whole_sentences(project):
+    project.write("data/rows", "1")
+    project.job("from tfjobs_worker import log; log(accuracy=0.5)", data=["data"])
+    project.launch()
+    assert project.run("best").stdout.splitlines()[0].endswith("repeats).")
+    project.write("data/rows", "22")
+    assert project.plan() == ["data changed"]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tfjobs.commands.diagnose.culprits import find_culprits, growth, steps_of
 from tfjobs.commands.diagnose.remedies import worth_trying
-from tfjobs.launching.explaining import Evidence, explain_out_of_memory, read_sightings
+from tfjobs.launching.explaining import AttemptRecords, explain_out_of_memory, read_sightings
 from tfjobs.results.outcome import Facts
 from tfjobs_worker.diagnosis.sizes import Scale
 from tfjobs_worker.diagnosis.witness import Witness
@@ -138,7 +138,7 @@ def test_sizes_are_estimated_within_a_tenth(make, mib):
 
 def explained(samples=(), sightings=(), **facts):
     request = SimpleNamespace(memory_limit=1000 * MIB, checkpoint_dir="x", recycle_when_full=True)
-    return explain_out_of_memory(Evidence(request, Facts(**facts), samples, sightings))
+    return explain_out_of_memory(AttemptRecords(request, Facts(**facts), samples, sightings))
 
 
 def epochs(*levels):

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from support import wait_until
 from tfjobs.core.errors import MachineError
 from tfjobs.executors.kubernetes import jobs, pods, site
-from tfjobs.executors.kubernetes.api import Api, Kind
+from tfjobs.executors.kubernetes.api import Api, ApiKind
 from tfjobs.executors.kubernetes.connection import Connection
 from tfjobs.executors.kubernetes.dispatch import Dispatcher
 from tfjobs.executors.kubernetes.endings import termination_of
@@ -24,7 +24,7 @@ from tfjobs.results.folder import ResultsFolder
 from tfjobs_worker.protocol.transport.shipments import Keys
 
 PLAN = pods.PodPlan(
-    *("a", "id", "_job-1", pods.Image("image", "amd64"), Size(0.5, 1 << 30, 2)),
+    *("a", "id", "_job-1", pods.PodImage("image", "amd64"), Size(0.5, 1 << 30, 2)),
     *("s3://b", Keys("k"), "worker", Path("/a")),
     store_env={"AWS_SECRET_ACCESS_KEY": "hunter2"},
 )
@@ -110,7 +110,7 @@ def test_a_mistake_in_the_block_is_named(block, words):
 def test_a_moved_results_folder_keeps_its_jobs_and_a_copy_gets_none(tmp_path):
     def site_of(name):
         results = ResultsFolder(tmp_path / name)
-        return site.move_to(site.Site("c", "n", "s3://b", str(results.path)), results).id
+        return site.move_to(site.ClusterSite("c", "n", "s3://b", str(results.path)), results).id
 
     (tmp_path / "first").mkdir()
     original = site_of("first")
@@ -156,7 +156,9 @@ def server(tmp_path, monkeypatch):
         }
         (tmp_path / "config").write_text(json.dumps(config))
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
-        server.connection = Connection(site.Site(None, "default", tmp_path.as_uri(), "", "id"))
+        server.connection = Connection(
+            site.ClusterSite(None, "default", tmp_path.as_uri(), "", "id")
+        )
         yield server
         server.connection.jobs.close()
         server.shutdown()
@@ -172,7 +174,7 @@ def test_an_expired_watch_and_a_429_lead_to_a_new_listing(server):
         ],
         "WATCH pods": [(200, expired), (200, None)],
     }
-    informer = Informer(Api(None, None), Kind.PODS, "", threading.Event())
+    informer = Informer(Api(None, None), ApiKind.PODS, "", threading.Event())
     wait_until(lambda: informer.by_attempt()["a"][0].status.phase == "Running")
     informer.close()
     assert server.asked[:4] == ["GET pods", "WATCH pods", "GET pods", "GET pods"]

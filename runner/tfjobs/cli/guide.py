@@ -5,7 +5,7 @@ from typing import NamedTuple
 import click
 
 
-class Entry(NamedTuple):
+class Topic(NamedTuple):
     command: str
     purpose: str
     examples: tuple[str, ...]
@@ -14,50 +14,50 @@ class Entry(NamedTuple):
 
 TASKS = {
     "Start": [
-        Entry(
+        Topic(
             "run",
             "Sweep a script or notebook",
             ("train.py lr=0.1,0.01", "train.py epochs=5 --repeats 3 --save sweep.json"),
         ),
-        Entry("init", "Write a manifest", ("train.py", "")),
-        Entry("plan", "See what would run, and why", ("sweep.json", "--only train --json")),
-        Entry("launch", "Run what is not yet done", ("sweep.json", "--only train --parallel 4")),
+        Topic("init", "Write a manifest", ("train.py", "")),
+        Topic("plan", "See what would run, and why", ("sweep.json", "--only train --json")),
+        Topic("launch", "Run what is not yet done", ("sweep.json", "--only train --parallel 4")),
     ],
     "Watch": [
-        Entry(
+        Topic(
             "status", "Show what is done and running", ("--watch", "tfjobs-results/train --json")
         ),
-        Entry("logs", "Print a trial's log", ("train-3f2a --follow",)),
-        Entry("stop", "End a launch", ("sweep.json",)),
+        Topic("logs", "Print a trial's log", ("train-3f2a --follow",)),
+        Topic("stop", "End a launch", ("sweep.json",)),
     ],
     "Find a fault": [
-        Entry(
+        Topic(
             "debug",
             "Run a trial again, here",
             ("train-3f2a --pdb", "3f2a --current", "3f2a --export ../case"),
         ),
-        Entry("diagnose", "Name what leaks memory", ("--only train",)),
-        Entry("doctor", "Check this machine", ("",)),
+        Topic("diagnose", "Name what leaks memory", ("--only train",)),
+        Topic("doctor", "Check this machine", ("",)),
     ],
     "Compare": [
-        Entry("table", "Rank the settings", ("--metric val_loss", "--by lr --format markdown")),
-        Entry("best", "Print the winner", ("--per dataset", "--json")),
-        Entry("report", "Write report.html", ("sweep.json",)),
-        Entry("export", "Write files for TensorBoard", ("--tensorboard logs",)),
+        Topic("table", "Rank the settings", ("--metric val_loss", "--by lr --format markdown")),
+        Topic("best", "Print the winner", ("--per dataset", "--json")),
+        Topic("report", "Write report.html", ("sweep.json",)),
+        Topic("export", "Write files for TensorBoard", ("--tensorboard logs",)),
     ],
     "Maintain": [
-        Entry("cron", "Print a crontab line", ("--at 02:30",)),
-        Entry("build", "Build the software early", ("sweep.json",)),
-        Entry("collect", "Rebuild the Parquet files", ("sweep.json",)),
-        Entry("clean", "Free disk space", ("--images",)),
-        Entry("schema", "Print the manifest's schema", ("> schema.json",)),
-        Entry("completion", "Set up the Tab key", ("bash >> ~/.bashrc",)),
+        Topic("cron", "Print a crontab line", ("--at 02:30",)),
+        Topic("build", "Build the software early", ("sweep.json",)),
+        Topic("collect", "Rebuild the Parquet files", ("sweep.json",)),
+        Topic("clean", "Free disk space", ("--images",)),
+        Topic("schema", "Print the manifest's schema", ("> schema.json",)),
+        Topic("completion", "Set up the Tab key", ("bash >> ~/.bashrc",)),
     ],
 }
 _ENTRIES = {entry.command: entry for entries in TASKS.values() for entry in entries}
 
 
-def _as_typed(entry: Entry) -> list[str]:
+def _as_typed(entry: Topic) -> list[str]:
     return [f"tfjobs {entry.command} {rest}".rstrip() for rest in entry.examples]
 
 

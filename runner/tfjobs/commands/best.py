@@ -69,8 +69,9 @@ def _as_text(results: ResultsFolder, contest: Contest, *, has_heading: bool) -> 
     over = f"the mean of {len(winner.scores)} of {len(winner.repeats)} repeats"
     order = "highest" if ranking.goal == "max" else "lowest"
     heading = f"For {_heading(contest)}, " * has_heading
+    end = ", with" if winner.values else "."
     lines = [
-        f"{heading}{winner.job} has the {order} {ranking.metric}, {winner.mean:.6g} ({over}), with",
+        f"{heading}{winner.job} has the {order} {ranking.metric}, {winner.mean:.6g} ({over}){end}",
         *(f"  {name} = {as_text(value)}" for name, value in winner.values.items()),
         f"Its best trial is {row.trial.id}, with its files in "
         f"{results.path / row.execution.work_dir}",

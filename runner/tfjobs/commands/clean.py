@@ -180,9 +180,9 @@ def _packing(results: ResultsFolder, old: Sequence[Execution]) -> Iterator[Remov
 
 def _packed(execution: Execution) -> PackedRun:
     attempts = [
-        PackedAttempt(its.number, replace(its.request, delivery=Delivery()), its.outcome)
-        for its in execution.attempts
-        if its.outcome
+        PackedAttempt(each.number, replace(each.request, delivery=Delivery()), each.outcome)
+        for each in execution.attempts
+        if each.outcome
     ]
     return PackedRun(execution.folder.parent.name, execution.number, execution.trial, attempts)
 

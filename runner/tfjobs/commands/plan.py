@@ -57,8 +57,8 @@ def run(
     destinations = {name: job.routes.destinations for name, job in batch.jobs.items()}
     if as_json:
         values = {
-            job: {name: asdict(destination) for name, destination in its.items()}
-            for job, its in destinations.items()
+            job: {name: asdict(destination) for name, destination in by_name.items()}
+            for job, by_name in destinations.items()
         }
         listed = [
             {"trial_id": t.id, "job": t.job, "repeat": t.repeat, "seed": t.seed, "values": t.values}
@@ -78,8 +78,8 @@ def run(
             )
         )
         return
-    for job, its in destinations.items():
-        for name, destination in its.items():
+    for job, by_name in destinations.items():
+        for name, destination in by_name.items():
             say(f"{job}: {name} sets {destination}")
     for work in ahead[:_MOST_TRIALS_LISTED]:
         say(f"{label(work.trial)}  ({work.reason})")

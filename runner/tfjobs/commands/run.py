@@ -78,7 +78,7 @@ def _manifest(sweep: Sweep, save: Path | None, out: Path | None) -> Manifest:
     grid = {name: each for name, each in values if len(each) > 1}
     stated = job.pop("software", {})
     keys = {"run": job["run"], "params": params, "grid": grid}
-    content: dict[str, Any] = {"jobs": [{key: its for key, its in keys.items() if its} | job]}
+    content: dict[str, Any] = {"jobs": [{key: item for key, item in keys.items() if item} | job]}
     if software := _software(bare, stated):
         content = {"software": software, **content}
     manifest = manifest_from(content, "command line")
@@ -136,11 +136,11 @@ def _software(bare: Manifest, stated: dict[str, Any]) -> dict[str, Any]:
     [job] = bare.jobs
     if job.software.image:
         return stated
-    named = {its.name for its in map(parse_requirement, job.software.requirements) if its}
+    named = {item.name for item in map(parse_requirement, job.software.requirements) if item}
     named |= {*TENSORFLOW_NAMES, "keras"} if job.software.tensorflow else set()
     found = software_for(bare.root, job.run).get("requirements", [])
     others = [
-        text for text in found if not (its := parse_requirement(text)) or its.name not in named
+        text for text in found if not (item := parse_requirement(text)) or item.name not in named
     ]
     requirements = [*others, *job.software.requirements]
     return stated | ({"requirements": requirements} if requirements else {})

@@ -66,7 +66,7 @@ class PlannedJob:
 
 
 @dataclass(frozen=True)
-class Batch:
+class JobBatch:
     """The jobs that one launch is about, with their manifest and their project."""
 
     manifest: Manifest
@@ -90,7 +90,7 @@ class Batch:
     @property
     def jobs_text(self) -> str:
         """A text that differs if any key of the chosen jobs does, also by being left out."""
-        return ascii([self.manifest.document.content, [its.job for its in self.jobs.values()]])
+        return ascii([self.manifest.document.content, [p.job for p in self.jobs.values()]])
 
     @property
     def left_out_below(self) -> dict[str, set[str]]:
@@ -102,8 +102,8 @@ class Batch:
         return {name: reachable(needed_by, [name]) - self.jobs.keys() for name in self.jobs}
 
     def baseline(self, job: str, provenance_id: str, contents_id: str) -> Baseline:
-        its = self.jobs[job]
-        return baseline_of(its.job, its.routes, self.layout, its.data, provenance_id, contents_id)
+        p = self.jobs[job]
+        return baseline_of(p.job, p.routes, self.layout, p.data, provenance_id, contents_id)
 
     def _about_other_jobs(self, name: str) -> Iterator[Note]:
         job = self.jobs[name].job
@@ -126,7 +126,7 @@ def read_batch(
     results: ResultsFolder,
     only: Sequence[str] = (),
     say: Callable[[str], None] = lambda _: None,
-) -> Batch:
+) -> JobBatch:
     """Returns the batch, or raises UsageError with all the mistakes in the manifest."""
     root = manifest.root
     shared = {on_host(root, path) for job in manifest.jobs for path in (*job.data, *job.outputs)}
@@ -159,25 +159,25 @@ def read_batch(
     drawn_in = frozenset(reachable(needs, only)).difference(only)
     chosen = [job for job in manifest.jobs if not only or job.name in {*only, *drawn_in}]
     data = {job.name: scanner.scan(job.data, job.outputs) for job in chosen}
-    batch = Batch(manifest, project, layout, printed, {}, scanner, aliases, bool(only), drawn_in)
+    batch = JobBatch(manifest, project, layout, printed, {}, scanner, aliases, bool(only), drawn_in)
     return _with_jobs(batch, results, routes, data)
 
 
-def take_snapshot(batch: Batch, results: ResultsFolder, executor: Executor) -> Batch:
+def take_snapshot(batch: JobBatch, results: ResultsFolder, executor: Executor) -> JobBatch:
     """Copies the project for trials. Returns a new batch if files changed since it was read."""
     project, jobs = batch.project.copy_to(results.snapshot), batch.manifest.jobs
     local = [
         p
-        for its in batch.jobs.values()
-        for p in its.job.data
-        if p not in executor.claims_of(its.job)
+        for planned in batch.jobs.values()
+        for p in planned.job.data
+        if p not in executor.claims_of(planned.job)
     ]
     batch.scanner.frozen = _freeze_databases(project.root, jobs, local, results.databases)
     if project.snapshot == batch.project.snapshot and not batch.scanner.frozen:
         return batch
     routes = _checked_routes(batch.manifest, project, batch.layout)
     batch.scanner.forget()
-    data = {n: batch.scanner.scan(its.job.data, its.job.outputs) for n, its in batch.jobs.items()}
+    data = {n: batch.scanner.scan(p.job.data, p.job.outputs) for n, p in batch.jobs.items()}
     return _with_jobs(replace(batch, project=project), results, routes, data)
 
 
@@ -230,11 +230,11 @@ def _checked_routes(manifest: Manifest, project: Project, layout: Layout) -> dic
 
 
 def _with_jobs(
-    batch: Batch,
+    batch: JobBatch,
     results: ResultsFolder,
     routes: Mapping[str, Routes],
     data: Mapping[str, dict[str, DataScan]],
-) -> Batch:
+) -> JobBatch:
     """Returns the batch with the jobs that `data` names."""
     # A file may have counted as the project's before any output was sent to it. The trials that
     # finished then stay finished.
@@ -261,7 +261,7 @@ def _versions(data: Mapping[str, DataScan]) -> dict[str, str]:
     return {path: scan.version for path, scan in data.items()}
 
 
-def require_runnable(batch: Batch, executor: Executor) -> None:
+def require_runnable(batch: JobBatch, executor: Executor) -> None:
     """Raises UsageError for the jobs that could never run on this executor."""
     capacity, report = executor.capacity(), batch.manifest.report
     places_attempts = executor.capabilities.places_attempts

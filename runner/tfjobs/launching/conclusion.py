@@ -19,7 +19,7 @@ from ..results.state_key import SHARED_RECORDS
 from ..results.summary import LaunchSummary
 from ..reuse.judge import RunJudge
 from ..store.objects import id_of
-from .batch import Batch
+from .batch import JobBatch
 from .environment import withheld_variables
 from .history import judge_for
 
@@ -42,7 +42,7 @@ class Conclusion:
     state_key: str | None
     validity: Validity | None  # Without it, the conclusion may not be cached.
 
-    def still_holds(self, batch: Batch, results: ResultsFolder) -> bool:
+    def still_holds(self, batch: JobBatch, results: ResultsFolder) -> bool:
         last, valid = next(results.summaries(), None), self.validity
         if not (last and valid) or results.stale.exists() or results.scratch.exists():
             return False
@@ -60,7 +60,7 @@ class Conclusion:
 
 
 def conclusion_entry(
-    batch: Batch, results: ResultsFolder, settings: object
+    batch: JobBatch, results: ResultsFolder, settings: object
 ) -> CacheEntry[Conclusion]:
     """Declares the inputs that are known beforehand. `settings` are the flags and the like."""
     contents_id, jobs = id_of(batch.project.snapshot), batch.jobs.items()

@@ -23,9 +23,9 @@ from ..results.states import TrialStatus
 from ..results.trial import Trial
 from ..reuse.baselines import Baseline
 from ..reuse.judge import Present, RunJudge
-from .batch import Batch
+from .batch import JobBatch
 from .environment import withheld_among, withheld_variables
-from .evidence import StoredEvidence
+from .upstream_results import StoredUpstreamResults
 
 Executions = dict[str, list[Execution]]  # By trial id, oldest first.
 _log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def every_execution(executions: Mapping[str, list[Execution]]) -> list[Execution
     return [execution for of_a_trial in executions.values() for execution in of_a_trial]
 
 
-def judge_for(batch: Batch, results: ResultsFolder, executions: Executions) -> RunJudge:
+def judge_for(batch: JobBatch, results: ResultsFolder, executions: Executions) -> RunJudge:
     @cache
     def jobs_by_setting() -> dict[str, list[str]]:
         found = defaultdict(list)
@@ -72,7 +72,7 @@ def judge_for(batch: Batch, results: ResultsFolder, executions: Executions) -> R
 
 
 def make_plan(
-    batch: Batch,
+    batch: JobBatch,
     results: ResultsFolder,
     executions: Executions,
     judge: RunJudge,
@@ -101,7 +101,7 @@ def make_plan(
         budget=budget,
         judge=judge,
         keep_results=keep_results,
-        evidence=StoredEvidence(batch.manifest, results, executions, may_write=has_the_lock),
+        evidence=StoredUpstreamResults(batch.manifest, results, executions, may_write=has_the_lock),
         drawn_in=batch.drawn_in,
         adds=batch.manifest.adds_to_results,
         left_out_below=batch.left_out_below,
@@ -126,7 +126,7 @@ def _as_run(execution: Execution) -> Run:
 
 
 def observe(
-    batch: Batch, versions: Iterable[JobVersion], executions: Iterable[Execution], judge: Judge
+    batch: JobBatch, versions: Iterable[JobVersion], executions: Iterable[Execution], judge: Judge
 ) -> dict[ObservationKey, Observation]:
     """Returns what the searches of these jobs can learn from those executions that are done."""
     searching = [version for version in versions if version.job.search]

@@ -29,7 +29,7 @@ from ..results.outcome import Facts, Outcome
 from ..results.states import AttemptStatus, Cause
 from ..reuse.misses import why_misled
 from .explaining import (
-    Evidence,
+    AttemptRecords,
     describe_growth,
     explain_failed_allocation,
     explain_out_of_memory,
@@ -95,7 +95,7 @@ def outcome_of(request: Request, records: AttemptFiles, termination: Termination
         status, cause, error = _failed(Cause.ERROR, told)
     facts = journal.facts.updated(Facts(steps=sum(sample.is_step for sample in samples)))
     if cause in (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT):
-        evidence = Evidence(request, facts, samples, read_sightings(records.sightings))
+        evidence = AttemptRecords(request, facts, samples, read_sightings(records.sightings))
         if cause == Cause.OUT_OF_MEMORY and error is None:
             facts = facts.updated(Facts(growth=describe_growth(evidence)))
         error = _explained(cause, error, evidence)
@@ -175,7 +175,7 @@ def _judge(
     return _failed(Cause.ERROR, f"it exited with status {code}. {last_output}".strip())
 
 
-def _explained(cause: Cause, error: str | None, evidence: Evidence) -> str:
+def _explained(cause: Cause, error: str | None, evidence: AttemptRecords) -> str:
     """Returns the whole error. One is given if the script or a cluster reported the failure."""
     if error is None:
         return (explain_timeout if cause == Cause.TIMEOUT else explain_out_of_memory)(evidence)

@@ -11,13 +11,13 @@ from ..files.tree import walk
 from ..manifest.paths import on_host
 from ..results.folder import ResultsFolder
 from ..results.trial import Input
-from .batch import Batch
+from .batch import JobBatch
 
 
 class LinkedInputs:
     """Shows only other runs and what the manifest shares, since a trial can link to any path."""
 
-    def __init__(self, batch: Batch, results: ResultsFolder) -> None:
+    def __init__(self, batch: JobBatch, results: ResultsFolder) -> None:
         self._batch, self._trials = batch, results.trials
         self._of_a_folder = cache(self._look_at)
 

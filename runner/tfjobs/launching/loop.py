@@ -43,7 +43,7 @@ def _import_for_the_results() -> None:
         importlib.import_module(name)
 
 
-class Loop:
+class LaunchLoop:
     """Connects the scheduler to the executor, the results folder and the progress display."""
 
     def __init__(

@@ -46,11 +46,11 @@ from ..results.summary import LaunchSummary
 from ..reuse.data_watch import DataWatch
 from ..store.serialization import save
 from .attempts import OpenAttempts
-from .batch import Batch, read_batch, require_runnable, results_for, take_snapshot
+from .batch import JobBatch, read_batch, require_runnable, results_for, take_snapshot
 from .conclusion import Conclusion, conclusion_entry, validity_of
 from .history import Executions, every_execution, judge_for, log_decisions, make_plan
 from .interrupts import Interrupts, Stopped
-from .loop import Loop
+from .loop import LaunchLoop
 from .progress import Progress
 from .shortfall import shortfall
 from .staging import Stager
@@ -114,7 +114,7 @@ def _launch_ids(results: ResultsFolder, executions: Executions) -> set[str]:
 class _Launch:
     def __init__(
         self,
-        batch: Batch,
+        batch: JobBatch,
         results: ResultsFolder,
         executor: Executor,
         options: Options,
@@ -177,7 +177,7 @@ class _Launch:
             self._batch = take_snapshot(batch, results, self._executor)
             plan = plan if self._batch is batch else self._plan(executions)
         batch.aliases.store()
-        loop = Loop(
+        loop = LaunchLoop(
             plan,
             self._prepare(plan),
             self._attempts,
@@ -248,7 +248,7 @@ class _Launch:
                 record_choice(results, self._executor.name)
         return stager
 
-    def _run_loop(self, loop: Loop) -> None:
+    def _run_loop(self, loop: LaunchLoop) -> None:
         try:
             loop.run(self._interrupts)
         finally:
@@ -270,7 +270,7 @@ class _Launch:
             remove_large_tree(results.spare_copies)
             remove_tree(results.snapshot)
 
-    def _conclude(self, plan: Plan, executions: Executions, loop: Loop) -> Conclusion:
+    def _conclude(self, plan: Plan, executions: Executions, loop: LaunchLoop) -> Conclusion:
         batch, results = self._batch, self._results
         key = state_key(results, self._rows, executions)
         rows = [row for row in self._rows if plan.is_asked_for(row.trial)]

@@ -31,7 +31,7 @@ from ..source.handover import hand_over
 from ..source.routing import SEED
 from ..store.objects import Kind
 from .access import attempt_spec
-from .batch import Batch
+from .batch import JobBatch
 from .environment import trial_environment
 from .judging import DISTURBED
 from .linked_inputs import LinkedInputs
@@ -46,7 +46,7 @@ class Stager:
 
     def __init__(
         self,
-        batch: Batch,
+        batch: JobBatch,
         results: ResultsFolder,
         executor: Executor,
         launch_id: str,

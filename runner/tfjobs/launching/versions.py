@@ -11,11 +11,11 @@ from ..results.listings import Listing
 from ..results.products import contents_of
 from ..results.trial import Trial
 from ..store.objects import Kind
-from .batch import Batch
+from .batch import JobBatch
 
 
 class Versions:
-    def __init__(self, batch: Batch, results: ResultsFolder) -> None:
+    def __init__(self, batch: JobBatch, results: ResultsFolder) -> None:
         self._batch, self._results = batch, results
         self._listed: set[str] = set()
 
@@ -37,7 +37,7 @@ class Versions:
             # Where all of a job's trials are taken, the name of the one that differs says enough.
             if not taken.place.endswith(taken.trial_id) and self._is_new(taken.digest):
                 contents = contents_of(walk(results.trials / taken.folder))
-                snapshot = Snapshot({name: its for name, its in contents.items() if its})
+                snapshot = Snapshot({name: digest for name, digest in contents.items() if digest})
                 results.store.put(Kind.LISTING, Listing.of(snapshot), taken.digest)
 
     def _is_new(self, version: str) -> bool:

@@ -16,7 +16,7 @@ from .plan import Plan, Work
 
 
 @dataclass(frozen=True)
-class Need:
+class TimeNeeded:
     """What is known of the time that a trial still needs."""
 
     expected_s: float
@@ -50,11 +50,11 @@ class DeadlineGate:
         """Returns whether the run's own worker has found the deadline passed."""
         return run in self._stopped
 
-    def need(self, work: Work) -> Need:
+    def need(self, work: Work) -> TimeNeeded:
         run, estimate = work.run or work.checkpoints_from, self._durations.estimate(work.trial)
         has_checkpoints = any(map(saved_progress, run.outcomes if run else ()))
         has_checkpoints |= bool(estimate and estimate.has_checkpoints)
-        return Need(
+        return TimeNeeded(
             expected_s=estimate.seconds - (seconds_done(run) if run else 0) if estimate else 0,
             more_than_s=longest_vain_attempt(run) if run else 0,
             has_checkpoints=has_checkpoints and bool(self._plan.jobs[work.trial.job].job.recycle),

@@ -36,24 +36,24 @@ class Futility:
 
     def note(self, job: str, run: Run) -> None:
         """Takes a run that has had its last attempt."""
-        its, last = self._by_job[job], run.outcomes[-1]
+        failures, last = self._by_job[job], run.outcomes[-1]
         # The text of a line may hold the trial's values, so only its place is compared.
         way = last.error, [frame.partition(": ")[0] for frame in last.facts.frames]
-        if last.cause != Cause.ERROR or (its.count and way != its.way):
-            its.are_alike = False
-        if not its.are_alike:
+        if last.cause != Cause.ERROR or (failures.count and way != failures.way):
+            failures.are_alike = False
+        if not failures.are_alike:
             return
-        if not its.count:
+        if not failures.count:
             trials = [trial for trial in self._plan.trials if trial.job == job]
             runs = filter(None, map(self._plan.history.current_run, trials))
-            its.are_alike = not any(run.status.is_done for run in runs)
-            its.untried = {canonical(trial.own_values) for trial in trials}
-        its.count, its.way = its.count + 1, way
-        its.are_inevitable &= last.facts.is_inevitable
-        its.untried.discard(canonical(run.trial.own_values))
+            failures.are_alike = not any(run.status.is_done for run in runs)
+            failures.untried = {canonical(trial.own_values) for trial in trials}
+        failures.count, failures.way = failures.count + 1, way
+        failures.are_inevitable &= last.facts.is_inevitable
+        failures.untried.discard(canonical(run.trial.own_values))
 
     def is_futile(self, job: str) -> bool:
-        its = self._by_job[job]
-        has_more_settings = its.untried or self._plan.jobs[job].job.search
-        is_proven = its.are_inevitable or not has_more_settings
-        return its.are_alike and its.count >= FEWEST_FAILURES and is_proven
+        failures = self._by_job[job]
+        has_more_settings = failures.untried or self._plan.jobs[job].job.search
+        is_proven = failures.are_inevitable or not has_more_settings
+        return failures.are_alike and failures.count >= FEWEST_FAILURES and is_proven

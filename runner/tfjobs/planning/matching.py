@@ -56,7 +56,7 @@ def why_unmatched(job: Job, upstream: Job) -> str | None:
     if upstream.search:
         return f"{name} searches for its values, so no trial is known to match; {_OTHER_WAYS}"
     theirs = set(map(plain_name, upstream.value_names))
-    if searched := [its for its in job.searched if plain_name(its) in theirs]:
+    if searched := [each for each in job.searched if plain_name(each) in theirs]:
         return f"{searched[0]} is searched here and set in {name}; put it in this job's `grid`"
     if 1 < upstream.repeats < job.repeats:
         return (
@@ -89,10 +89,10 @@ def why_no_best(job: Job, need: Need, upstream: Job) -> str | None:
                 f'"per": {canonical(both)} for a best of each, or "per": [] for one best of all'
             )
         return None
-    for its, settings in ((job, ours), (upstream, theirs)):
+    for each, settings in ((job, ours), (upstream, theirs)):
         for name in need.per:
             if not all(plain_name(name) in _by_plain_name(values) for values in settings):
-                return f"`per` names {name}, which is not in the `grid` of {its.name}; add it"
+                return f"`per` names {name}, which is not in the `grid` of {each.name}; add it"
     names = frozenset(need.ranking.per)
     offered = {_part(_by_plain_name(values), names) for values in theirs}
     for values in ours:

@@ -31,7 +31,7 @@ class Product(NamedTuple):
     outputs: str | None = None  # Its job's `outputs` just after it, by names, sizes and times.
 
 
-class Evidence(Protocol):
+class UpstreamResults(Protocol):
     """What only files can tell. The launcher reads them, so that planning does not."""
 
     def product_of(self, job: Job, run: Run) -> Product | None:
@@ -87,7 +87,7 @@ class HeldSearch(NamedTuple):
 Waiter = Trial | HeldSearch
 
 
-class _Progress:
+class _JobProgress:
     """How far one job has come in this launch, and who waits for it."""
 
     def __init__(self, job: Job) -> None:
@@ -130,9 +130,9 @@ class _Progress:
 class Dependencies:
     """Follows the trials of a launch, and says which of them can have what they need."""
 
-    def __init__(self, history: History, evidence: Evidence | None) -> None:
+    def __init__(self, history: History, evidence: UpstreamResults | None) -> None:
         self._history, self._evidence = history, evidence
-        self._jobs: dict[str, _Progress] = {}
+        self._jobs: dict[str, _JobProgress] = {}
         self._woken: deque[Waiter] = deque()
         self._joined: dict[tuple[Ready, ...], tuple[Input, ...]] = {}
         self._left_out: dict[str, Answer] = {}
@@ -146,7 +146,7 @@ class Dependencies:
             for name in self._jobs.keys() & job.upstream:
                 for waiters in self._jobs[name].waiters.values():
                     waiters[:] = [waiter for waiter in waiters if waiter.job != job.name]
-        self._jobs[job.name] = _Progress(job)
+        self._jobs[job.name] = _JobProgress(job)
 
     def track(self, trial: Trial, *, has_work: bool) -> None:
         progress = self._jobs[trial.job]
@@ -195,18 +195,18 @@ class Dependencies:
             while self._woken:
                 yield self._woken.popleft()
 
-    def _ended_with_waiters(self) -> Iterator[_Progress]:
-        return (its for its in self._jobs.values() if its.waiters.get(None) and its.has_ended)
+    def _ended_with_waiters(self) -> Iterator[_JobProgress]:
+        return (each for each in self._jobs.values() if each.waiters.get(None) and each.has_ended)
 
     def waiting(self) -> Iterator[tuple[Waiter, str]]:
         """Yields each waiter, with the job that it waits for."""
         for name, progress in self._jobs.items():
-            yield from ((waiter, name) for its in progress.waiters.values() for waiter in its)
+            yield from ((waiter, name) for each in progress.waiters.values() for waiter in each)
 
     def blocked_searches(self) -> list[tuple[str, str]]:
         """Returns the job and the reason for each."""
-        held = ((name, its.held_searches) for name, its in self._jobs.items())
-        return [(name, reason) for name, its in held for reason in its.values() if reason]
+        held = ((name, each.held_searches) for name, each in self._jobs.items())
+        return [(name, reason) for name, each in held for reason in each.values() if reason]
 
     def supply(self, trial: Trial) -> Trial:
         """Returns the trial with what it is given, or as `UNDECIDED` if it waits or is blocked."""
@@ -248,7 +248,7 @@ class Dependencies:
     # Working out the answers.
 
     @property
-    def _read(self) -> Evidence:
+    def _read(self) -> UpstreamResults:
         assert self._evidence is not None, "a plan whose jobs depend on others needs evidence"
         return self._evidence
 
@@ -314,7 +314,7 @@ class Dependencies:
                 return whole
         return self._take(upstream.job, {need.place: upstream.trials[taken]})
 
-    def _of_the_whole(self, upstream: _Progress, need: Need | None, per: Values) -> Answer:
+    def _of_the_whole(self, upstream: _JobProgress, need: Need | None, per: Values) -> Answer:
         """Returns the answer that depends on all of a job. With no `need`, it writes the data."""
         key = need and (need.take, need.ranking, canonical(per))
         if key not in upstream.answers:
@@ -324,7 +324,7 @@ class Dependencies:
             upstream.answers[key] = self._judge(upstream, need, per)
         return upstream.answers[key]
 
-    def _judge(self, upstream: _Progress, need: Need | None, per: Values) -> Answer:
+    def _judge(self, upstream: _JobProgress, need: Need | None, per: Values) -> Answer:
         job, trials = upstream.job, upstream.agreeing_in(per)
         if per:  # These trials alone do not show the winners of any other grouping.
             rankings = [ranking for ranking in job.rankings if ranking.per == tuple(per)]

@@ -13,7 +13,7 @@ from ..results.summary import BlockedTrials, blocked_among
 from ..results.trial import UNDECIDED, Trial, Values
 from ..reuse.versions import JobVersion as JobVersion
 from .history import History, Run
-from .needs import Dependencies, Evidence, HeldSearch, what_was_given_differently
+from .needs import Dependencies, HeldSearch, UpstreamResults, what_was_given_differently
 from .retry import next_attempt
 from .reuse import Judge, keep_result, link
 from .sampling import propose
@@ -67,7 +67,7 @@ class Plan:
         budget: int,
         judge: Judge,
         sampler: Sampler = propose,
-        evidence: Evidence | None = None,
+        evidence: UpstreamResults | None = None,
         drawn_in: Collection[str] = (),
         left_out_below: Mapping[str, Collection[str]] | None = None,
         keep_results: bool = False,
@@ -327,13 +327,13 @@ class Plan:
 
     def _samples_to_go_on_with(self, search: RunningSearch, earlier: list[Trial]) -> list[Trial]:
         """Returns the trials that the search chose, or none if all that it has learnt is stale."""
-        its_own = [
+        chosen = [
             trial for trial in earlier if trial.search == search.key_under(trial.provenance_id)
         ]
-        finished = [t for t in its_own if (run := self._shown_run(t)) and run.status.is_done]
+        finished = [t for t in chosen if (run := self._shown_run(t)) and run.status.is_done]
         provenance_id = self.jobs[search.job.name].provenance_id
         judged = (self._judged(replace(trial, provenance_id=provenance_id)) for trial in finished)
-        return its_own if not finished or any(map(self.history.current_run, judged)) else []
+        return chosen if not finished or any(map(self.history.current_run, judged)) else []
 
     def _linked_to_history(self, trial: Trial) -> Trial:
         """Returns the trial with the id that its results have, and the first run that counts."""

@@ -109,16 +109,16 @@ def propose(search: Search, seed: int, earlier: Sequence[Sample]) -> Values | No
         warnings.simplefilter("ignore")
         space = {name: _distribution(entry) for name, entry in sorted(search.space.items())}
         for attempt in range(_TRIES + 10 * len(earlier)):
-            its_seed = int(digest([seed, len(earlier), attempt], 7), 16)
+            sampler_seed = int(digest([seed, len(earlier), attempt], 7), 16)
             informed = search.sampler == "tpe" and attempt < 5
             sampler = (
-                _tpe(its_seed, len(earlier))
+                _tpe(sampler_seed, len(earlier))
                 if informed
-                else optuna.samplers.RandomSampler(its_seed)
+                else optuna.samplers.RandomSampler(sampler_seed)
             )
             study = optuna.create_study(sampler=sampler, direction=f"{search.direction}imize")
             if informed:
-                weighed = _weighed(search, earlier, its_seed)
+                weighed = _weighed(search, earlier, sampler_seed)
                 study.add_trials([_as_optuna_trial(search, space, sample) for sample in weighed])
             chosen = study.ask(space).params
             values = {name: _value(entry, chosen[name]) for name, entry in search.space.items()}

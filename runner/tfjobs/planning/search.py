@@ -43,7 +43,7 @@ class RunningSearch:
         # Asking for more samples, or turning pruning on, continues the same search.
         settings = job.search.model_dump(exclude={"samples", "prune"})
         self.key_under: Callable[[str], str] = cache(
-            lambda its_id: digest([job.name, job.seed, its_id, fixed, settings, *given])
+            lambda provenance: digest([job.name, job.seed, provenance, fixed, settings, *given])
         )  # Its key under any provenance.
         self.key = self.key_under(provenance_id)
         self.ended_early: str | None = None  # The reason, as the summary gives it.

@@ -43,7 +43,7 @@ def pack(results: ResultsFolder, runs: Sequence[PackedRun]) -> None:
     """Adds a file with these runs. Once it returns, their folders may go."""
     number = max((int(path.name.partition(".")[0]) for path in _files(results)), default=0) + 1
     path = results.path / "archive" / f"{number:06d}.jsonl.gz"
-    results.update_metadata()  # A release that knows only format 1 would miss these runs.
+    results.update_metadata()  # The archive belongs to today's format.
     path.parent.mkdir(exist_ok=True)
     packed = gzip.compress("\n".join(json.dumps(to_plain(run)) for run in runs).encode())
     _unpack(packed)  # What could not be read again must not replace the folders.

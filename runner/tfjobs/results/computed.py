@@ -78,7 +78,9 @@ class ComputedScores:
                     (found.by_model[model] if scope else found.overall).update(named)
                     if site.fits_before[model] == self._fits:
                         found.last.update(named)
-        counted = {s.first.name for its in scopes.values() for s in its if s.first.split != "train"}
+        counted = {
+            s.first.name for scope in scopes.values() for s in scope if s.first.split != "train"
+        }
         passed_over = {
             c.where: f"{c.name} at {c.where} ({why})" for c, why in doubts if c.name not in counted
         }

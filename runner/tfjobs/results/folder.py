@@ -51,10 +51,6 @@ class FolderMetadata(_Versioned, extra="allow"):
     first_format: int | None = None
     """The format that the folder had, if it has been raised."""
 
-    @property
-    def has_old_data_ids(self) -> bool:
-        return (self.first_format or self.format) < 3
-
 
 class ResultsFolder:
     """The paths in a results folder, which need not exist yet."""

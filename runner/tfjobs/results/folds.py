@@ -61,5 +61,5 @@ class Folds:
 
 def got_as_far(model: Model, earlier: Model) -> bool:
     """Returns whether a model has all the epochs and metrics that an earlier one has."""
-    epochs, earlier_epochs = (its["used"].get("epochs") or 0 for its in (model, earlier))
+    epochs, earlier_epochs = (each["used"].get("epochs") or 0 for each in (model, earlier))
     return epochs >= earlier_epochs and model["metrics"].keys() >= earlier["metrics"].keys()

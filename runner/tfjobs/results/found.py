@@ -4,7 +4,7 @@ from tfjobs_worker.protocol import events
 
 from ..core.notes import Note
 from .computed import ComputedScores, Found
-from .ledger import Ledger
+from .ledger import ModelLedger
 from .printed import PrintedScores
 from .scores import Metrics, Training
 
@@ -12,7 +12,7 @@ from .scores import Metrics, Training
 class FoundScores:
     """Takes each event just after the ledger does, and asks it which model is meant."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: ModelLedger) -> None:
         self._ledger = ledger
         self._computed, self._printed = ComputedScores(), PrintedScores()
         self._written = events.Written({})

@@ -7,7 +7,7 @@ from tfjobs_worker.protocol import ScriptEnding, events, storable
 
 from ..core.notes import Note
 from .found import FoundScores
-from .ledger import Ledger
+from .ledger import ModelLedger
 from .outcome import Facts
 from .scores import Metrics, Training
 
@@ -26,7 +26,7 @@ class JournalSummary:
 
 def summarise(journal: Iterable[events.Event]) -> JournalSummary:
     """Returns the last metrics, the models, the facts and the ending that the events give."""
-    summary, ledger, names_its_models = JournalSummary(), Ledger(), True
+    summary, ledger, names_its_models = JournalSummary(), ModelLedger(), True
     epochs: dict[str, dict[int | None, Metrics]] = {}  # Only of the fits that may still be running.
     fitted: Metrics = {}
     tested: Metrics = {}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from tfjobs_worker.protocol import events
 
 from .folds import Folds, got_as_far
-from .scores import Metrics, Model, Search, Training
+from .scores import Metrics, Model, ModelSearch, Training
 
 _NO_MODEL = -1
 
@@ -29,14 +29,14 @@ class _Line:
 
 @dataclass
 class _Searching:
-    record: Search
+    record: ModelSearch
     objective: str | None
     goal: str | None
     candidate: str = ""
     candidates: dict[int, str | None] = field(default_factory=dict)  # The keys are model numbers.
 
 
-class Ledger:
+class ModelLedger:
     """Takes a journal's events in order, and then gives the `Training` that they describe."""
 
     def __init__(self) -> None:
@@ -178,7 +178,7 @@ class Ledger:
             self._split_scores[number] = event.scores
 
     def _on_search(self, event: events.SearchBegins) -> None:
-        record = Search(scores={}, winners=[], end=len(self._models))
+        record = ModelSearch(scores={}, winners=[], end=len(self._models))
         search = _Searching(record, event.objective, event.goal)
         self._searching = self._searches.setdefault(event.search, search)
 

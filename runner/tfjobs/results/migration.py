@@ -1,22 +1,56 @@
-"""Reading what format 2 stored in another way."""
+"""Reading what earlier formats stored in another way, so that other code sees only today's."""
+
+from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tfjobs_worker.protocol import Request
 from tfjobs_worker.protocol.stamps import Stamp
 
 from ..files.data import VERSION_DIGITS, DataScan
 from ..files.snapshot import Snapshot
 from ..store.objects import Kind, Store
 from ..store.serialization import load, save
-from .folder import ResultsFolder
+from .folder import Owner, ResultsFolder
 from .provenance import read_provenance
 from .records import read_plan
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+LATER_TABLES = {"models"}  # Format 1 lacks these, and must open even if it is read-only.
 _ALIASES = "data-versions.json"
+
+
+def upgrade_scores(table: DataFrame, trials: Callable[[], DataFrame]) -> DataFrame:
+    """Moves to `partial_` columns the scores that earlier formats gave to unfinished trials."""
+    if "status" not in table:
+        table["status"] = table.trial_id.map(trials().set_index("trial_id").status)
+    succeeded = table.status == "succeeded"
+    for column in [name for name in table if name.startswith(("metric_", "std_"))]:
+        if table[column][~succeeded].notna().any():
+            if column.startswith("metric_"):
+                table[column.replace("metric_", "partial_", 1)] = table[column].mask(succeeded)
+            table[column] = table[column].where(succeeded)
+    return table
+
+
+def owner_from_summaries(results: ResultsFolder) -> Owner | None:
+    """Format 1 names a folder's manifest only in its summaries."""
+    last = next(results.summaries(), None)
+    return Owner(os.path.relpath(last.manifest, last.results)) if last else None
+
+
+def project_root_of(results: ResultsFolder, request: Request) -> Path:
+    """Format 1 has no project in its requests, so the results must be in their default place."""
+    return Path(request.project_root or results.path.parents[1])
 
 
 @dataclass(frozen=True)
@@ -48,11 +82,12 @@ class DataAliases:
 
     @cached_property
     def _unclaimed(self) -> set[str]:
-        if not (self._results.exists and self._results.read_metadata().has_old_data_ids):
+        metadata = self._results.read_metadata() if self._results.exists else None
+        if not metadata or (metadata.first_format or metadata.format) >= 3:
             return set()
         trials = read_plan(self._results)
-        ids = {its for trial in trials for its in (trial.provenance_id, trial.also_counts) if its}
-        used = {v for its in ids for v in read_provenance(self._results, its).data.values()}
+        ids = {name for t in trials for name in (t.provenance_id, t.also_counts) if name}
+        used = {v for name in ids for v in read_provenance(self._results, name).data.values()}
         return {version for version in used if len(version) != VERSION_DIGITS}
 
     def known_as(self, scan: DataScan, version: str) -> str:
@@ -71,6 +106,6 @@ def _by_sizes_and_times(scan: DataScan) -> str:
     found = hashlib.sha256()
     for name, (_, stamp) in scan.tree.files.items():
         if stamp:
-            its = Stamp.parse(stamp)
-            found.update(b"%s\0%d\0%d\0" % (os.fsencode(name), its.size, its.mtime_ns))
+            parsed = Stamp.parse(stamp)
+            found.update(b"%s\0%d\0%d\0" % (os.fsencode(name), parsed.size, parsed.mtime_ns))
     return found.hexdigest()[:16]

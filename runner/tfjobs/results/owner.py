@@ -10,6 +10,7 @@ from ..core.errors import UsageError
 from ..manifest.load import locate, read_document
 from ..manifest.text import LARGEST
 from .folder import Owner, ResultsFolder
+from .migration import owner_from_summaries
 
 
 def record_owner(results: ResultsFolder, manifest: Path) -> None:
@@ -75,12 +76,7 @@ def _default_folder_or_none(manifest: Path) -> Path | None:
 def _recorded_owner(results: ResultsFolder) -> Owner | None:
     if not results.exists:
         return None
-    if owner := results.read_metadata().manifest:
-        return owner
-    # A folder from an earlier release names its manifest only in its summaries.
-    if last := next(results.summaries(), None):
-        return Owner(os.path.relpath(last.manifest, last.results))
-    return None
+    return results.read_metadata().manifest or owner_from_summaries(results)
 
 
 def _digest(path: Path) -> str | None:

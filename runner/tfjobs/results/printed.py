@@ -74,8 +74,8 @@ class PrintedScores:
 
 def _share_out(name: str, matches: Sequence[_Matches], found: Found) -> None:
     *earlier, final = matches
-    values = [its.last for its in matches]
-    usual = max((len(its.after_fit) for its in earlier), default=len(final.after_fit))
+    values = [match.last for match in matches]
+    usual = max((len(match.after_fit) for match in earlier), default=len(final.after_fit))
     if len(final.after_fit) > usual:  # The script printed once more after its loop.
         found.overall[name] = found.last[name]
         values[-1] = final.after_fit[usual - 1] if usual else None

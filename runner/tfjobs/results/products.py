@@ -31,16 +31,14 @@ class FilesRecord:
 
 
 def contents_of(tree: Tree) -> dict[str, str | None]:
-    return {
-        name: its for name, its in tree.digests().items() if "__pycache__" not in name.split("/")
-    }
+    return {name: v for name, v in tree.digests().items() if "__pycache__" not in name.split("/")}
 
 
 def read_files(folder: Path, outputs: str | None = None) -> FilesRecord:
     tree = walk(
         folder
     )  # This comes first, so that a change during the reading shows the next time.
-    contents = {f"/{name}": its for name, its in contents_of(tree).items()}
+    contents = {f"/{name}": version for name, version in contents_of(tree).items()}
     return FilesRecord(digest(contents), tree.fingerprint, outputs)
 
 

@@ -146,7 +146,7 @@ def models_table(rows: Sequence[Row], labels: Any) -> Any:
         | columns("loop_", [model["loop"] for model in models])
         | _used_columns([model["used"] for model in models])
         | _score_columns("metric_", reached, succeeded)
-        | columns("partial_", [{} if s else its for its, s in zip(reached, succeeded, strict=True)])
+        | columns("partial_", [{} if s else got for got, s in zip(reached, succeeded, strict=True)])
     )
 
 
@@ -157,9 +157,9 @@ def _score_columns(
 
     A name that only other trials have still gets one, so that a user's pivot finds its column.
     """
-    names = {name: None for its in reached for name in its}
-    scores = [its if counts else {} for its, counts in zip(reached, succeeded, strict=True)]
-    return {f"{prefix}{name}": column([its.get(name) for its in scores]) for name in names}
+    names = {name: None for values in reached for name in values}
+    scores = [values if counts else {} for values, counts in zip(reached, succeeded, strict=True)]
+    return {f"{prefix}{name}": column([values.get(name) for values in scores]) for name in names}
 
 
 def _used_columns(used: Sequence[Used]) -> dict[str, Any]:
@@ -168,6 +168,6 @@ def _used_columns(used: Sequence[Used]) -> dict[str, Any]:
         return None if isinstance(value, int) and abs(value) >= 2**63 else value
 
     return {
-        f"used_{name}": pa.array([within_int64(its.get(name)) for its in used], kind)
+        f"used_{name}": pa.array([within_int64(values.get(name)) for values in used], kind)
         for name, kind in _USED.items()
     }

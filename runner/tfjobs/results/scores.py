@@ -50,7 +50,7 @@ class Model(TypedDict):
     finished: bool  # It is false for the model that a failed or pruned trial was working on.
 
 
-class Search(TypedDict):
+class ModelSearch(TypedDict):
     """One KerasTuner or scikit-learn search. The numbers are positions in the list of models."""
 
     # These are the winner's, as the search gives them, or empty if it has none yet.
@@ -64,7 +64,7 @@ class Training(TypedDict):
 
     models: list[Model]
     folds: list[Model]
-    searches: list[Search]
+    searches: list[ModelSearch]
     overall: Metrics  # This was logged, returned or evaluated for the trial as a whole.
     overwritten: list[str]  # One line of the script gave each of these names several times.
     declared: NotRequired[list[str]]  # The metrics that the job's `metrics` key gave.
@@ -238,7 +238,7 @@ def _means(samples: Mapping[str, list[float]]) -> Metrics:
     }
 
 
-def _of_the_winner(search: Search, models: Sequence[Model]) -> Metrics:
+def _of_the_winner(search: ModelSearch, models: Sequence[Model]) -> Metrics:
     reached = _means(_samples([models[index]["metrics"] for index in search["winners"]]))
     # The search's own scores come first in order, which decides a tie for the table's metric.
     return search["scores"] | reached | search["scores"]

@@ -162,9 +162,9 @@ def _labelled(parts: Iterable[tuple[int, Any]], labels: Any, schema: Any) -> Ite
     def joined() -> Any:
         values = pa.Table.from_batches(batches).combine_chunks()
         buffers = [None, pa.py_buffer(owners.tobytes())]
-        its_labels = labels.take(pa.Array.from_buffers(pa.int64(), len(owners), buffers))
+        row_labels = labels.take(pa.Array.from_buffers(pa.int64(), len(owners), buffers))
         del batches[:], owners[:]
-        return pa.table([*its_labels.columns, *values.columns], schema=schema)
+        return pa.table([*row_labels.columns, *values.columns], schema=schema)
 
     for owner, batch in parts:
         batches.append(batch)

@@ -23,6 +23,7 @@ from ..results.folder import ResultsFolder
 from ..results.provenance import MIXED_STAMP, read_provenance, write_provenance
 from ..results.records import Execution
 from ..results.trial_record import save_trial
+from .versions import data_named
 
 _MARK = "data-unchecked.json"
 _CHEAP_S = 0.02  # A check that takes less than this is made after every attempt.
@@ -59,7 +60,7 @@ def change_note(paths: Iterable[str], invalidated: int, *, continues: bool) -> s
         if continues
         else "It keeps changing, so the job was stopped. Launch again once the data is still."
     )
-    what_happened = f"data {', '.join(paths)} changed during the launch."
+    what_happened = f"{data_named(', '.join(paths))} changed during the launch."
     return f"{what_happened}{_invalidated_text(invalidated)} {what_follows}"
 
 

@@ -17,7 +17,7 @@ from .baselines import Baseline, Route
 from .footprint import Footprint
 from .python_text import code_digest
 from .records import Records
-from .versions import Changes, differences
+from .versions import Changes, data_named, differences
 
 NO_RECORD = "an attempt left no record of what it read"
 
@@ -70,7 +70,7 @@ class Edits:
             *(text for then in baselines for text in _beside_the_provenance(then, now)),
             *(text for changes in found for text in changes.what),
         ]
-        doubts = (changes.any_file_counts_since for changes in found if changes)
+        doubts = (changes.untracked_reason for changes in found if changes)
         return Changes(list(dict.fromkeys(what)), next(filter(None, doubts), None))
 
     def differ_in_code_and_data_alone(self, before_id: str, after_id: str) -> bool:
@@ -116,7 +116,7 @@ class Edits:
         self, then: Baseline, now: Baseline, reads: Reads | None, *, is_open: bool
     ) -> dict[str, Edit]:
         """Returns the edits that may concern an attempt of which it is not known what it used."""
-        before, after = (self._provenance(its.provenance_id) for its in (then, now))
+        before, after = (self._provenance(baseline.provenance_id) for baseline in (then, now))
         edits = {} if before == Provenance() else diff(before.files, after.files)
         # One that is still running will say what it used, and is judged again then.
         if is_open or self._snapshot(then.contents_id).ignored is None:
@@ -161,7 +161,7 @@ def _doubt(use: Use, reads: Reads | None) -> str:
 def _beside_the_provenance(then: Baseline, now: Baseline) -> list[str]:
     """Names the `data` in which a folder has come or gone, and the passed variables that differ."""
     folders = diff(then.data_folders, now.data_folders)
-    found = [f"data {path} changed" for path, edit in folders.items() if edit == Edit.CHANGED]
+    found = [f"{data_named(p)} changed" for p, edit in folders.items() if edit == Edit.CHANGED]
     variables = {} if then.variables is None else diff(then.variables, now.variables or {})
     return found + [f"pass_env {name} {edit}" for name, edit in variables.items()]
 

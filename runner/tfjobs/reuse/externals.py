@@ -130,7 +130,7 @@ class ExternalFiles:
 
 
 def edits_between(then: Mapping[str, str], now: Mapping[str, str]) -> dict[str, Edit]:
-    return diff(*({key: its for key, its in each.items() if its} for each in (then, now)))
+    return diff(*({key: v for key, v in each.items() if v} for each in (then, now)))
 
 
 def changes_to_what_was_read(then: Externals, now: Externals) -> list[str]:

@@ -88,11 +88,11 @@ class RunJudge:
         for acceptance in notes.acceptances:
             if found and (baseline := self._records.get(acceptance.baseline_id, Baseline)):
                 reads = (*(use.reads_id for use in uses), acceptance.imports_id)
-                its_uses = [Use(acceptance.baseline_id, reads_id) for reads_id in reads]
+                accepted_uses = [Use(acceptance.baseline_id, reads_id) for reads_id in reads]
                 question = question._replace(provenance_id=baseline.provenance_id)
-                found = self._edits.since(its_uses, question, now)
-        if is_open and found.any_file_counts_since == NO_RECORD:
-            return replace(found, any_file_counts_since="it is still running")
+                found = self._edits.since(accepted_uses, question, now)
+        if is_open and found.untracked_reason == NO_RECORD:
+            return replace(found, untracked_reason="it is still running")
         return found
 
     def _in_variables(self, execution: Execution, job: Job) -> list[str]:
@@ -132,7 +132,7 @@ class RunJudge:
         self._kept[execution.folder] = self.changes(run, version)
         records, notes = self._records, self._notes(execution)
         then, present = (
-            records.get(its, Baseline) for its in (_uses_of(execution)[0].baseline_id, now)
+            records.get(name, Baseline) for name in (_uses_of(execution)[0].baseline_id, now)
         )
         imports = set(present.imports if present else ()) - set(then.imports if then else ())
         used = [*notes.inherited_externals, *externals_of(execution)]

@@ -113,17 +113,17 @@ def _as_the_host_has_it(request: Request, seen: Externals, files: ExternalFiles)
         """A cluster's `outputs` are in a volume that this machine may not have."""
         return bool(request.originals) or os.path.lexists(files.path_of(key))
 
-    found = {key: its for key, its in seen.files.items() if its == MISSING or is_the_hosts(key)}
+    found = {key: v for key, v in seen.files.items() if v == MISSING or is_the_hosts(key)}
     listings = {
-        glob: listing_stamp(files.path_of(glob)) if could_not_see(request, glob) else its
-        for glob, its in seen.listings.items()
+        glob: listing_stamp(files.path_of(glob)) if could_not_see(request, glob) else version
+        for glob, version in seen.listings.items()
     }
     is_remote = is_elsewhere and not request.originals
     return replace(
         seen,
-        files={k: its for k, its in found.items() if its == MISSING or not is_remote},
+        files={k: version for k, version in found.items() if version == MISSING or not is_remote},
         listings=listings,
-        outputs={} if is_remote else {k: its for k, its in seen.outputs.items() if is_here(k)},
+        outputs={} if is_remote else {k: v for k, v in seen.outputs.items() if is_here(k)},
         missed_writes=[],
     )
 
@@ -140,7 +140,7 @@ def _with_their_folders(
     reads = replace(reads, read=sorted({*reads.read, *own}))
     if seen is None:
         return reads, None
-    others = folders(key for key, its in seen.files.items() if its not in (MISSING, FOLDER))
+    others = folders(key for key, version in seen.files.items() if version not in (MISSING, FOLDER))
     reads = replace(reads, read=sorted({*reads.read, *(others & {""})}))
     listings = {f"{key}/*": listing_stamp(path_of(root, f"{key}/*")) for key in others - {""}}
     return reads, replace(seen, listings=listings | seen.listings)

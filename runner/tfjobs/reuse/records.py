@@ -116,12 +116,12 @@ def unneeded(
             baselines.add(acceptance.baseline_id)
         baselines.update(attempt.request.baseline_id for attempt in execution.attempts)
         launches.update(attempt.request.launch_id for attempt in execution.attempts)
-    versions = {its.contents_id for name in baselines if (its := records.get(name, Baseline))}
+    versions = {record.contents_id for name in baselines if (record := records.get(name, Baseline))}
     launched = [code for name in launches if (code := store.get(Kind.LAUNCH, name, LaunchedCode))]
     trees = {code.tree: code for code in launched}
     snapshots = [records.get(name, Snapshot) for name in versions]
     snapshots += [snapshot_of(store, code) for code in trees.values()]
-    contents = {digest for its in snapshots if its for digest in its.digests.values()}
+    contents = {digest for record in snapshots if record for digest in record.digests.values()}
     return store.unneeded(
         {  # Each comes before those that it names.
             Kind.LAUNCH: launches,

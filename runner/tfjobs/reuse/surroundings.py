@@ -62,7 +62,7 @@ class Surroundings:
 
     def state_of(self, record_ids: Iterable[str]) -> str:
         """Returns a digest that differs if the verdict on any of these records may."""
-        return digest([its and vars(its) for its in map(self._present, record_ids)])
+        return digest([value and vars(value) for value in map(self._present, record_ids)])
 
     def servers_of(self, execution: Execution) -> list[str]:
         records = (self._records.get(name, Externals) for name in externals_of(execution))
@@ -81,7 +81,7 @@ class Surroundings:
             text
             for each, present in zip(thens, nows, strict=True)
             # What a later attempt has written over is the run's own doing.
-            for text in changes_to_what_was_read(*(_less(its, then) for its in (each, present)))
+            for text in changes_to_what_was_read(*(_less(value, then) for value in (each, present)))
         ]
         if execution.status.is_done:
             found += self._in_outputs(execution, then.outputs, now.outputs)
@@ -143,5 +143,5 @@ def _merged(records: Iterable[Externals]) -> Externals:
 
 def _less(record: Externals | None, run: Externals) -> Externals:
     record = record or Externals()
-    files = {key: its for key, its in record.files.items() if key not in run.outputs}
+    files = {key: value for key, value in record.files.items() if key not in run.outputs}
     return Externals(files, record.listings, record.times)

@@ -1,5 +1,6 @@
 """A job's version, and the words for how two versions differ. It does no I/O."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,13 +17,13 @@ class Changes:
     """Why a run no longer counts. It is false if the run does count."""
 
     what: Sequence[str] = ()  # Each is like "train.py changed".
-    any_file_counts_since: str | None = None
+    untracked_reason: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self.what)
 
     def __str__(self) -> str:
-        more, why = len(self.what) - _MOST_CHANGES_NAMED, self.any_file_counts_since
+        more, why = len(self.what) - _MOST_CHANGES_NAMED, self.untracked_reason
         return (
             ", ".join(self.what[:_MOST_CHANGES_NAMED])
             + (f" and {more} more" if more > 0 else "")
@@ -61,6 +62,11 @@ def provenance_of(
     )
 
 
+def data_named(paths: str) -> str:
+    """Returns how a message names `data` paths, without saying "data" twice."""
+    return paths if re.match(r"(\./)?data([/,]|$)", paths) else f"data {paths}"
+
+
 def differences(before: Provenance, after: Provenance) -> list[str]:
     """Returns what has changed, in words, such as "train.py changed"."""
     changed = [
@@ -68,5 +74,5 @@ def differences(before: Provenance, after: Provenance) -> list[str]:
         for key, now in vars(after).items()
         if key not in ("data", "files") and now != getattr(before, key)
     ]
-    changed += [f"data {name} {edit}" for name, edit in diff(before.data, after.data).items()]
+    changed += [f"{data_named(p)} {edit}" for p, edit in diff(before.data, after.data).items()]
     return changed + [f"{name} {edit}" for name, edit in diff(before.files, after.files).items()]

@@ -11,14 +11,14 @@ from tfjobs_worker.protocol.ignored import IGNORED_LIST, Ignored
 from ...core.errors import UsageError
 from ...files.data import DataScan, DataScanner
 from ...files.scan import Scan
-from ...launching.batch import Batch, read_batch
+from ...launching.batch import JobBatch, read_batch
 from ...manifest import Job, load_manifest
 from ...manifest.data import DataAt
 from ...manifest.model import Resources, Software
 from ...manifest.paths import on_host
 from ...results.code import DamagedCodeError, JobAccess, LaunchedCode, restore
 from ...results.folder import ResultsFolder
-from ...results.migration import DataAliases
+from ...results.migration import DataAliases, project_root_of
 from ...results.owner import manifest_of
 from ...results.provenance import Provenance, read_provenance
 from ...results.records import Execution, execution_folder
@@ -139,7 +139,7 @@ def with_current_code(results: ResultsFolder, execution: Execution, into: Path) 
     )
 
 
-def _current_batch(results: ResultsFolder, job: str) -> Batch | None:
+def _current_batch(results: ResultsFolder, job: str) -> JobBatch | None:
     path = manifest_of(results)
     if path is None or not path.is_file():
         return None
@@ -150,7 +150,7 @@ def _current_batch(results: ResultsFolder, job: str) -> Batch | None:
 
 def _root_of(results: ResultsFolder, request: Request) -> Path:
     """Returns the project's folder, which may have been moved along with the results."""
-    manifest, recorded = manifest_of(results), Path(request.project_root or results.path.parents[1])
+    manifest, recorded = manifest_of(results), project_root_of(results, request)
     if manifest and (manifest.is_file() or not recorded.is_dir()):
         return manifest.parent
     return recorded
@@ -182,7 +182,7 @@ def _access_of(results: ResultsFolder, execution: Execution) -> JobAccess:
     stored = results.store.get(Kind.LAUNCH, request.launch_id, LaunchedCode)
     if stored and execution.trial.job in stored.jobs:
         return stored.jobs[execution.trial.job]
-    root = request.project_root or str(results.path.parents[1])
+    root = project_root_of(results, request)
     within = (path for path in request.outputs if Path(path).is_relative_to(root))
     relative = {path: os.path.relpath(path, root) for path in within}
     return JobAccess([relative.get(path, path) for path in request.outputs], network=True)

@@ -15,7 +15,7 @@ from ...manifest import load_manifest
 from ...manifest.model import Remedy
 from ...store.serialization import to_plain
 from ..output import say, to_json
-from .culprits import FEWEST_READINGS, NEGLIGIBLE_MIB, Culprit, Finding, find_culprits, steps_of
+from .culprits import FEWEST_READINGS, NEGLIGIBLE_MIB, Culprit, LeakFinding, find_culprits, steps_of
 from .display import culprits_text, measurements_text, plot
 from .measuring import Bench, Measurement
 from .remedies import best_combination, figures_of, recommend, worth_trying
@@ -40,7 +40,7 @@ class Diagnosis:
 
 
 class _Search(NamedTuple):
-    findings: list[Finding]
+    findings: list[LeakFinding]
     steps: Sequence[Reading]
     plain: Measurement
 

@@ -25,7 +25,7 @@ _TENSORFLOWS = ("tensorflow", "keras", "tf_keras")
 T = TypeVar("T")
 
 
-class Kind(StrEnum):
+class LeakKind(StrEnum):
     PYTHON = "python"
     """Python objects, arrays or tensors that something still refers to."""
     RETRACING = "retracing"
@@ -43,12 +43,12 @@ class Culprit:
     where: str | None
     """The user's line, if one can be told."""
     held_by: str
-    kind: Kind
+    kind: LeakKind
     mib_per_step: float
 
 
 @dataclass(frozen=True)
-class Finding:
+class LeakFinding:
     """A culprit, with what only the printed text says of it."""
 
     culprit: Culprit
@@ -78,7 +78,7 @@ def steps_of(readings: Sequence[Reading]) -> Sequence[Reading]:
     return []
 
 
-def find_culprits(steps: Sequence[Reading], unprobed: Sequence[float]) -> list[Finding]:
+def find_culprits(steps: Sequence[Reading], unprobed: Sequence[float]) -> list[LeakFinding]:
     """Returns them largest first. `unprobed` is the memory after each step of a plain run."""
     stride = (steps[-1].step - steps[0].step) / (len(steps) - 1)
     sharing = _Sharing(steps)
@@ -87,7 +87,7 @@ def find_culprits(steps: Sequence[Reading], unprobed: Sequence[float]) -> list[F
     sharing.blame_lines()
     sharing.blame_what_was_not_in_use(unprobed[1:])
     found = [
-        Finding(
+        LeakFinding(
             Culprit(line.place if line else None, held_by, kind, round(mib / stride, 3)),
             line.text if line else "",
             is_in_a_variable,
@@ -136,12 +136,12 @@ class _Sharing:
         self._garbage = growth([reading.garbage for reading in steps])
         self._taken = self._by_line(lambda account: account.heap)
         self._lines = _kept(self._taken, self._garbage)
-        self.blamed: list[tuple[SourceLine | None, str, Kind, float, bool]] = []
+        self.blamed: list[tuple[SourceLine | None, str, LeakKind, float, bool]] = []
 
     def _by_line(self, amount: Callable[[Account], float]) -> dict[SourceLine, float]:
         return _rates(self._steps, lambda r: ((a.line, amount(a)) for a in r.accounts))
 
-    def _blame(self, line: SourceLine | None, held_by: str, kind: Kind, mib: float) -> None:
+    def _blame(self, line: SourceLine | None, held_by: str, kind: LeakKind, mib: float) -> None:
         self.blamed.append((line, held_by, kind, mib, False))
 
     def _unexplained(self, growth_mib: float) -> float:
@@ -164,7 +164,7 @@ class _Sharing:
             mib -= sum(rate for holder, rate, _ in self._growing() if line in holder.added_at)
             if mib > _SMALLEST_TRACE_MIB:
                 self._take(line, mib)
-                self._blame(line, f"the graphs of {function}", Kind.RETRACING, mib)
+                self._blame(line, f"the graphs of {function}", LeakKind.RETRACING, mib)
 
     def _take(self, line: SourceLine, mib: float) -> None:
         if (left := self._lines.pop(line) - mib) > 0:
@@ -195,7 +195,7 @@ class _Sharing:
                 self._take(allocated_at, mib)
             if mib > NEGLIGIBLE_MIB:
                 line = _adding_line(holder, allocated_at)
-                self.blamed.append((line, holder.name, Kind.PYTHON, mib, True))
+                self.blamed.append((line, holder.name, LeakKind.PYTHON, mib, True))
 
     def blame_lines(self) -> None:
         left, total = self._unexplained(self._heap), sum(self._lines.values())
@@ -203,7 +203,7 @@ class _Sharing:
         if left <= smallest:
             return
         if total < left / 2:
-            self._blame(None, "code that no line of the script was running", Kind.NATIVE, left)
+            self._blame(None, "code that no line of the script was running", LeakKind.NATIVE, left)
             return
         shares = {line: rate * left / total for line, rate in self._lines.items()}
         named = {line: mib for line, mib in shares.items() if mib > smallest}
@@ -211,11 +211,13 @@ class _Sharing:
         for line, mib in (named or {max(shares, key=shares.__getitem__): left}).items():
             package = self._package(line)
             if package in _TENSORFLOWS:
-                self._blame(line, "TensorFlow itself", Kind.TENSORFLOW, mib)
+                self._blame(line, "TensorFlow itself", LeakKind.TENSORFLOW, mib)
             elif in_python.get(line, 0) > self._taken[line] / 2:
-                self._blame(line, _python_holder(package), Kind.PYTHON, mib)
+                self._blame(line, _python_holder(package), LeakKind.PYTHON, mib)
             else:
-                self._blame(line, f"C code in {package}" if package else "C code", Kind.NATIVE, mib)
+                self._blame(
+                    line, f"C code in {package}" if package else "C code", LeakKind.NATIVE, mib
+                )
 
     def blame_what_was_not_in_use(self, unprobed: Sequence[float]) -> None:
         """Accounts for the part of a plain run's growth that the probe did not find in use.
@@ -232,18 +234,18 @@ class _Sharing:
         usual_change = median(after - before for before, after in pairwise(unprobed))
         touched = _kept(self._by_line(lambda account: account.resident))
         if growth([reading.children for reading in steps]) > left / 2:
-            self._blame(None, "the script's child processes", Kind.NATIVE, left)
+            self._blame(None, "the script's child processes", LeakKind.NATIVE, left)
         elif self._garbage > left / 2:
             taken = {line: rate for line, rate in self._taken.items() if rate > 0}
-            self._blame(_closest(taken, self._garbage), GARBAGE, Kind.PYTHON, left)
+            self._blame(_closest(taken, self._garbage), GARBAGE, LeakKind.PYTHON, left)
         elif growth([reading.mapped for reading in steps]) > left / 2:
             self._blame(
-                _closest(touched, left), "memory that is mapped directly", Kind.NATIVE, left
+                _closest(touched, left), "memory that is mapped directly", LeakKind.NATIVE, left
             )
         elif idle > left / 4 and usual_change > left / 2:
             # The few blocks that live on are what keeps the pages around them from being reused.
             line = max(self._lines, key=self._lines.__getitem__, default=None)
-            self._blame(line, steps[-1].allocator, Kind.ALLOCATOR, left)
+            self._blame(line, steps[-1].allocator, LeakKind.ALLOCATOR, left)
 
 
 def _python_holder(package: str) -> str:

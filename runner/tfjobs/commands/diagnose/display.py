@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from .culprits import GARBAGE, Finding, Kind
+from .culprits import GARBAGE, LeakFinding, LeakKind
 from .measuring import NONE, Measurement
-from .remedies import Figures
+from .remedies import RemedyFigures
 
 _MEANINGS = {
-    Kind.PYTHON: "Python objects",
-    Kind.RETRACING: "retracing",
-    Kind.TENSORFLOW: "the leak is TensorFlow's",
-    Kind.NATIVE: "native memory",
-    Kind.ALLOCATOR: "the allocator's free memory",
+    LeakKind.PYTHON: "Python objects",
+    LeakKind.RETRACING: "retracing",
+    LeakKind.TENSORFLOW: "the leak is TensorFlow's",
+    LeakKind.NATIVE: "native memory",
+    LeakKind.ALLOCATOR: "the allocator's free memory",
 }
 _CHANGES = {
-    Kind.PYTHON: "Close or release what this line makes, once it has been used.",
-    Kind.RETRACING: (
+    LeakKind.PYTHON: "Close or release what this line makes, once it has been used.",
+    LeakKind.RETRACING: (
         "Make the tf.function once, and pass it tensors of one shape, not Python numbers."
     ),
-    Kind.TENSORFLOW: "No variable of the script holds it. A fresh process gives it back.",
-    Kind.NATIVE: "Python cannot free it. Look for a call that releases it, or recycle.",
-    Kind.ALLOCATOR: "Nothing uses it, but it lies in pieces. Another allocator may do better.",
+    LeakKind.TENSORFLOW: "No variable of the script holds it. A fresh process gives it back.",
+    LeakKind.NATIVE: "Python cannot free it. Look for a call that releases it, or recycle.",
+    LeakKind.ALLOCATOR: "Nothing uses it, but it lies in pieces. Another allocator may do better.",
 }
 
 
-def culprits_text(findings: Sequence[Finding], unit: str) -> str:
+def culprits_text(findings: Sequence[LeakFinding], unit: str) -> str:
     if not findings:
         return f"\nNothing grows from one {unit} to the next."
     lines = ["", "What leaks:"]
@@ -57,7 +57,7 @@ def measurements_text(measurements: Sequence[Measurement]) -> str:
     return "\n".join(lines)
 
 
-def plot(measured: Sequence[Figures], path: Path) -> None:
+def plot(measured: Sequence[RemedyFigures], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 1.2 + 0.35 * len(measured)), layout="constrained")

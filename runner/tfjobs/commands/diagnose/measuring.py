@@ -81,7 +81,7 @@ class Bench:
     def measure(self, variants: Mapping[str, list[str]]) -> list[Measurement]:
         """Returns a measurement for each named set of remedies."""
         ran = self._run([self._variant(name, remedies) for name, remedies in variants.items()])
-        return [_measurement(name, its, ran.get(name)) for name, its in variants.items()]
+        return [_measurement(name, each, ran.get(name)) for name, each in variants.items()]
 
     def _run(self, jobs: list[Job]) -> dict[str, Execution]:
         """Returns the executions by job, leaving out the jobs that the executor refuses."""
@@ -147,5 +147,5 @@ def _measurement(name: str, remedies: list[str], execution: Execution | None) ->
         # What counts is whether each process ends higher than the last, and restarts take time.
         rate = (attempts[-2][-1].mib - attempts[0][-1].mib) / len(steps)
         later = zip(execution.outcomes[1:], attempts[1:], strict=True)
-        seconds = median(outcome.duration_s / len(its) for outcome, its in later if its)
+        seconds = median(outcome.duration_s / len(each) for outcome, each in later if each)
     return Measurement(name, remedies, rate, seconds, levels=levels)

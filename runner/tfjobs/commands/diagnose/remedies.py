@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 from tfjobs_worker.protocol.measurements.readings import Reading
 
 from ...manifest.model import ALLOCATORS, PREDICT_REMEDIES, Remedy
-from .culprits import GARBAGE, NEGLIGIBLE_MIB, Finding, Kind
+from .culprits import GARBAGE, NEGLIGIBLE_MIB, LeakFinding, LeakKind
 from .measuring import Measurement
 
 _HELPS = 0.7  # A remedy helps if it leaves less than this share of the leak.
@@ -20,7 +20,7 @@ _ACTS_IN = {
 }
 
 
-class Figures(NamedTuple):
+class RemedyFigures(NamedTuple):
     """A measurement that succeeded, so that its figures can be compared."""
 
     name: str
@@ -29,14 +29,14 @@ class Figures(NamedTuple):
     seconds_per_epoch: float
 
 
-def worth_trying(findings: Sequence[Finding], last: Reading) -> list[str]:
+def worth_trying(findings: Sequence[LeakFinding], last: Reading) -> list[str]:
     """Returns the remedies that could bear on these culprits. Recycling bears on every kind."""
     wanted = {"recycle"} if findings else set()
     for finding in findings:
         culprit = finding.culprit
-        if culprit.kind in (Kind.TENSORFLOW, Kind.RETRACING):
+        if culprit.kind in (LeakKind.TENSORFLOW, LeakKind.RETRACING):
             wanted.update(_ACTS_IN)
-        elif culprit.kind == Kind.ALLOCATOR:
+        elif culprit.kind == LeakKind.ALLOCATOR:
             wanted.update(set(ALLOCATORS) - {last.allocator})
         elif culprit.held_by == GARBAGE:
             wanted.add("clear_session")
@@ -44,15 +44,15 @@ def worth_trying(findings: Sequence[Finding], last: Reading) -> list[str]:
     return [n for n in get_args(Remedy) if n in wanted and _ACTS_IN.get(n, set()) <= called]
 
 
-def figures_of(measurements: Sequence[Measurement]) -> list[Figures]:
+def figures_of(measurements: Sequence[Measurement]) -> list[RemedyFigures]:
     return [
-        Figures(m.name, m.remedies, m.mib_per_epoch, m.seconds_per_epoch)
+        RemedyFigures(m.name, m.remedies, m.mib_per_epoch, m.seconds_per_epoch)
         for m in measurements
         if m.mib_per_epoch is not None and m.seconds_per_epoch is not None
     ]
 
 
-def _helpful(found: Sequence[Figures]) -> list[Figures]:
+def _helpful(found: Sequence[RemedyFigures]) -> list[RemedyFigures]:
     """Returns the remedies that reduce the leak, best first.
 
     Of those that stop it, the fastest is best.
@@ -66,7 +66,7 @@ def _helpful(found: Sequence[Figures]) -> list[Figures]:
     )
 
 
-def best_combination(found: Sequence[Figures]) -> list[str]:
+def best_combination(found: Sequence[RemedyFigures]) -> list[str]:
     """Returns the helpful remedies that can be used together, apart from recycling."""
     chosen: list[str] = []
     for name in (m.name for m in _helpful(found) if m.name != "recycle"):
@@ -76,7 +76,7 @@ def best_combination(found: Sequence[Figures]) -> list[str]:
     return sorted(chosen)
 
 
-def recommend(found: Sequence[Figures]) -> tuple[list[str], str]:
+def recommend(found: Sequence[RemedyFigures]) -> tuple[list[str], str]:
     """Returns the remedies to use, and that advice in words.
 
     The first figures are for no remedy.

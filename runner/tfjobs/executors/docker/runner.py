@@ -23,7 +23,7 @@ _AWAITED_POLL_S = 5.0  # A container that a thread waits for is asked about only
 
 
 @dataclass(frozen=True)
-class _State:
+class _ContainerState:
     """A container's state, as the engine reports it."""
 
     never_started: bool
@@ -90,9 +90,9 @@ class ContainerRunner(Runner):
             self._awaited.add(name)
             threading.Thread(target=wait, daemon=True).start()
 
-    def _state(self, name: str) -> _State:
+    def _state(self, name: str) -> _ContainerState:
         answer = self._api.inspect_container(name)["State"]
-        return _State(
+        return _ContainerState(
             never_started=answer["Status"] in ("created", "initialized"),
             is_running=answer["Running"],
             code=answer["ExitCode"],

@@ -18,7 +18,7 @@ _WATCH_S = 240
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-class Kind(Enum):
+class ApiKind(Enum):
     JOBS = "/apis/batch/v1/namespaces/{}/jobs"
     PODS = "/api/v1/namespaces/{}/pods"
     EVENTS = "/api/v1/namespaces/{}/events"
@@ -129,22 +129,24 @@ class Api:
         with self._answer(method, path, query, body) as answer:
             return dict(json.loads(answer.data))
 
-    def list(self, kind: Kind, **query: str) -> Json:
+    def list(self, kind: ApiKind, **query: str) -> Json:
         return self._json("GET", kind.value, query)
 
-    def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+    def create(self, kind: ApiKind, body: Json, *, dry_run: bool = False) -> Json:
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
         return self._json("POST", kind.value, query, body)
 
     def delete_job(self, name: str) -> None:
         """Deletes the Job if it exists. The cluster then deletes its pod and its Secret."""
         try:
-            self._json("DELETE", f"{Kind.JOBS.value}/{name}", {"propagationPolicy": "Background"})
+            self._json(
+                "DELETE", f"{ApiKind.JOBS.value}/{name}", {"propagationPolicy": "Background"}
+            )
         except ApiError as error:
             if error.status != 404:
                 raise
 
-    def watch(self, kind: Kind, selector: str, version: str) -> Iterator[tuple[str, Json]]:
+    def watch(self, kind: ApiKind, selector: str, version: str) -> Iterator[tuple[str, Json]]:
         """Yields the type and the object of each change after that version, for some minutes."""
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_S)}
         query |= {"labelSelector": selector, "resourceVersion": version}

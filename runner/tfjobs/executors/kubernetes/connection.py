@@ -9,10 +9,10 @@ from typing import TypeVar
 from tfjobs_worker.protocol.transport.bucket import Bucket
 
 from ...core.errors import MachineError
-from .api import Api, ApiError, Kind
+from .api import Api, ApiError, ApiKind
 from .jobs import Jobs
 from .pods import GRACE_PERIOD_S
-from .site import Site
+from .site import ClusterSite
 
 T = TypeVar("T")
 _PATIENCE_S = 60.0  # This covers a restart of the API server or of the store.
@@ -22,7 +22,7 @@ _STARTING_S = 15.0  # An API server that is starting up refuses until it has rea
 class Connection:
     """Each client is made when it is first used, so reading a log needs no kubeconfig."""
 
-    def __init__(self, site: Site, api: Api | None = None) -> None:
+    def __init__(self, site: ClusterSite, api: Api | None = None) -> None:
         self.site, self._api = site, api
         self.changed = threading.Event()  # It is set when a pod may have ended.
         self._patience_s = _PATIENCE_S
@@ -78,13 +78,13 @@ class Connection:
 
     def check(self) -> None:
         """Raises MachineError unless both answer, and let this user in."""
-        for kind in (Kind.JOBS, Kind.PODS):
+        for kind in (ApiKind.JOBS, ApiKind.PODS):
             self.patiently(partial(self.api.list, kind, limit="1"), 10, had_rights=False)
         self.patiently(self.bucket.require_the_bucket, 10)
 
     def remove_all_but(self, kept: Collection[str]) -> None:
         """Deletes the other attempts' Jobs and objects, such as a killed launcher leaves."""
-        for job in self.jobs.listed(Kind.JOBS):
+        for job in self.jobs.listed(ApiKind.JOBS):
             if job.attempt not in kept:
                 self.jobs.delete(job.metadata.name)
         for name in self.bucket.folders(self.site.attempts):
@@ -94,7 +94,9 @@ class Connection:
     def remove_all(self) -> None:
         self.patiently(lambda: self.remove_all_but(()))
         deadline = time.monotonic() + GRACE_PERIOD_S
-        while time.monotonic() < deadline and self.patiently(lambda: self.jobs.listed(Kind.PODS)):
+        while time.monotonic() < deadline and self.patiently(
+            lambda: self.jobs.listed(ApiKind.PODS)
+        ):
             time.sleep(0.5)  # A pod that is still ending may yet write to the store.
         self.patiently(lambda: self.bucket.delete_folder(self.site.id))
 

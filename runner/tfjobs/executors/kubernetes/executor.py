@@ -40,12 +40,12 @@ from . import refusals, site
 from .api import Api, ApiError
 from .connection import Connection
 from .dispatch import Dispatcher
-from .following import Follower, Open
+from .following import Open, PodFollower
 from .inbound import Mirror
 from .leftovers import leftovers_of
 from .outbound import Outbound
-from .pods import STORE_SETTINGS, Image, PodPlan, store_variables
-from .site import REGISTRY_VARIABLE, STORE_VARIABLE, Site
+from .pods import STORE_SETTINGS, PodImage, PodPlan, store_variables
+from .site import REGISTRY_VARIABLE, STORE_VARIABLE, ClusterSite
 from .volumes import Claims
 
 # A namespace's rights do not show the nodes, and a cluster may add larger ones on demand.
@@ -73,7 +73,7 @@ class KubernetesExecutor(Executor):
         self._claims = Claims(manifest.root if manifest else Path(), self._settings.claims)
         self._wanted: Connection | None = None  # To the manifest's site, which has no id yet.
         self._open: dict[AttemptId, Open] = {}
-        self._images: dict[str | None, Image] = {}  # By their tag on this machine.
+        self._images: dict[str | None, PodImage] = {}  # By their tag on this machine.
         self._store_is_silent_until = 0.0
 
     # Before the first attempt.
@@ -96,7 +96,7 @@ class KubernetesExecutor(Executor):
         _ = self._registry
         api = Api(self._settings.context, self._settings.namespace)
         connection = Connection(
-            Site(api.context, api.namespace, store, str(self.results.path)), api
+            ClusterSite(api.context, api.namespace, store, str(self.results.path)), api
         )
         connection.check()
         return connection
@@ -106,7 +106,7 @@ class KubernetesExecutor(Executor):
         return site.setting(self._settings.registry, "registry", REGISTRY_VARIABLE, check_registry)
 
     def _has_open_attempts(self) -> bool:
-        runs = (run for its in read_executions(self.results).values() for run in its)
+        runs = (run for of_a_trial in read_executions(self.results).values() for run in of_a_trial)
         return any(r.open_attempt and r.open_attempt.request.executor == self.name for r in runs)
 
     @property
@@ -129,8 +129,8 @@ class KubernetesExecutor(Executor):
         return Dispatcher(self._connection, self._settings.pod)
 
     @cached_property
-    def _follower(self) -> Follower:
-        return Follower(self._connection, self._dispatcher, self.results.scratch)
+    def _follower(self) -> PodFollower:
+        return PodFollower(self._connection, self._dispatcher, self.results.scratch)
 
     def describe(self) -> str:
         return _described(self._wanted or self._connection)
@@ -160,7 +160,7 @@ class KubernetesExecutor(Executor):
             return runtime
         outputs = [on_host(self._manifest.root, written) for written in job.outputs]
         for written in job.data:
-            if not self._claims.holding(path := on_host(self._manifest.root, written)):
+            if not self._claims.claim_for(path := on_host(self._manifest.root, written)):
                 announce = partial(say, f"uploading {written}; later launches reuse it")
                 self._connection.patiently(partial(self._outbound.data, path, outputs, announce))
         return runtime

@@ -39,7 +39,7 @@ class Open:
     termination: Termination | None = None
 
 
-class Follower:
+class PodFollower:
     def __init__(self, connection: Connection, dispatcher: Dispatcher, scratch: Path) -> None:
         self._connection, self._dispatcher, self._scratch = connection, dispatcher, scratch
         self.delay_reason: str | None = None

@@ -5,10 +5,10 @@ from ...manifest import Job
 from ..base import Runtime, Say
 from ..container import variables_for_image
 from ..docker.engine import Engine
-from .pods import Image
+from .pods import PodImage
 
 
-def publish(job: Job, registry: str, wanted: str | None, say: Say) -> tuple[Runtime, Image]:
+def publish(job: Job, registry: str, wanted: str | None, say: Say) -> tuple[Runtime, PodImage]:
     """`wanted` is the nodes' architecture, if that is known."""
     try:
         engine = Engine()
@@ -17,7 +17,7 @@ def publish(job: Job, registry: str, wanted: str | None, say: Say) -> tuple[Runt
     tag = engine.image_for(job, say, wanted)
     preload = engine.variables_of(tag).get("LD_PRELOAD", "")
     architecture = engine.retrying(lambda: engine.api.inspect_image(tag))["Architecture"]
-    image = Image(_push(engine, tag, registry, say), architecture)
+    image = PodImage(_push(engine, tag, registry, say), architecture)
     return Runtime("python3", tag, variables_for_image(job, preload)), image
 
 

@@ -2,8 +2,8 @@
 
 import threading
 
-from .api import Api, ApiError, Kind
-from .objects import Listing, Resource
+from .api import Api, ApiError, ApiKind
+from .objects import ObjectList, Resource
 
 _LONGEST_PAUSE_S = 10.0
 
@@ -11,7 +11,7 @@ _LONGEST_PAUSE_S = 10.0
 class Informer:
     """Lists once, and watches from there. After any failure it lists again."""
 
-    def __init__(self, api: Api, kind: Kind, selector: str, changed: threading.Event) -> None:
+    def __init__(self, api: Api, kind: ApiKind, selector: str, changed: threading.Event) -> None:
         self._api, self._kind, self._selector, self._changed = api, kind, selector, changed
         self._objects: dict[str, Resource] = {}
         self._closed, self._has_tried = threading.Event(), threading.Event()
@@ -44,7 +44,7 @@ class Informer:
 
     def _list(self) -> str:
         answer = self._api.list(self._kind, labelSelector=self._selector)
-        listing = Listing[Resource].model_validate(answer)
+        listing = ObjectList[Resource].model_validate(answer)
         self._objects = {each.metadata.name: each for each in listing.items}
         self.failure = None
         self._has_tried.set()

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..base import Termination
-from .api import Api, ApiError, Json, Kind
+from .api import Api, ApiError, ApiKind, Json
 from .endings import Obstacle, cannot_start, has_begun, lost, obstacle_in, obstacle_of
 from .endings import termination_of as termination_of_pod
 from .informer import Informer
-from .objects import ATTEMPT_LABEL, RECEIVER, Event, Listing, Resource
+from .objects import ATTEMPT_LABEL, RECEIVER, ClusterEvent, ObjectList, Resource
 from .pods import GRACE_PERIOD_S, PodPlan, job_of, secret_of
-from .site import Site
+from .site import ClusterSite
 
 MISTAKE_S = 120.0  # A mistake fails the attempt after this long, since some do pass.
 _LAG_S = 5.0  # After this long, a Job that the watch has not shown is asked for by name.
@@ -48,7 +48,7 @@ class Survey:
 
 
 class Jobs:
-    def __init__(self, api: Api, site: Site, changed: threading.Event) -> None:
+    def __init__(self, api: Api, site: ClusterSite, changed: threading.Event) -> None:
         self._api, self._site, self._changed = api, site, changed
         self._followed: dict[str, _Followed] = {}
         self._asked_at = float("-inf")
@@ -57,7 +57,7 @@ class Jobs:
     def _informers(self) -> tuple[Informer, Informer]:
         jobs, pods = (
             Informer(self._api, kind, self._site.selector, self._changed)
-            for kind in (Kind.JOBS, Kind.PODS)
+            for kind in (ApiKind.JOBS, ApiKind.PODS)
         )
         return jobs, pods
 
@@ -65,22 +65,26 @@ class Jobs:
         for informer in vars(self).pop("_informers", ()):
             informer.close()
 
-    def listed(self, kind: Kind, name: str | None = None) -> list[Resource]:
+    def listed(self, kind: ApiKind, name: str | None = None) -> list[Resource]:
         """Returns the folder's objects, or one attempt's, as the cluster has them now."""
         selector = self._site.selector + (f",{ATTEMPT_LABEL}={name}" if name else "")
-        return Listing[Resource].model_validate(self._api.list(kind, labelSelector=selector)).items
+        return (
+            ObjectList[Resource].model_validate(self._api.list(kind, labelSelector=selector)).items
+        )
 
     def create(self, plan: PodPlan, changes: Json) -> None:
         """Makes the Job and its Secret. After an ApiError it is safe to call this again."""
         try:
-            job = Resource.model_validate(self._api.create(Kind.JOBS, job_of(plan, changes)))
+            job = Resource.model_validate(self._api.create(ApiKind.JOBS, job_of(plan, changes)))
         except ApiError as error:  # An earlier request may have arrived without being answered.
-            if error.status not in (403, 409) or not (found := self.listed(Kind.JOBS, plan.name)):
+            if error.status not in (403, 409) or not (
+                found := self.listed(ApiKind.JOBS, plan.name)
+            ):
                 raise
             job = found[0]
         if secret := secret_of(plan, job.metadata.uid):
             try:
-                self._api.create(Kind.SECRETS, secret)
+                self._api.create(ApiKind.SECRETS, secret)
             except ApiError as error:
                 if "already exists" not in str(error):
                     raise
@@ -91,7 +95,7 @@ class Jobs:
         self._followed.pop(name, None)
 
     def is_alive(self, name: str) -> bool:
-        return any(termination_of_pod(pod) is None for pod in self.listed(Kind.PODS, name))
+        return any(termination_of_pod(pod) is None for pod in self.listed(ApiKind.PODS, name))
 
     def survey(self, names: Collection[str]) -> Survey:
         """Returns where the Jobs stand. It asks the cluster only about those that are in doubt."""
@@ -115,7 +119,7 @@ class Jobs:
     ) -> None:
         now = time.monotonic()
         if not pods and _is_over(jobs) and (jobs or seen.is_adopted or now - seen.since > _LAG_S):
-            jobs, pods = self.listed(Kind.JOBS, name), self.listed(Kind.PODS, name)
+            jobs, pods = self.listed(ApiKind.JOBS, name), self.listed(ApiKind.PODS, name)
             if not pods and _is_over(jobs):
                 found.ended[name] = lost("its pod was deleted" if jobs else "there is no such Job")
                 return
@@ -166,8 +170,8 @@ class Jobs:
             seen.asked_at = self._asked_at = now
             with suppress(ApiError):  # The watches report an outage.
                 selector = f"type=Warning,involvedObject.name={about}"
-                listing = self._api.list(Kind.EVENTS, fieldSelector=selector)
-                events = Listing[Event].model_validate(listing).items
+                listing = self._api.list(ApiKind.EVENTS, fieldSelector=selector)
+                events = ObjectList[ClusterEvent].model_validate(listing).items
                 # The pod's own status says if it is still not scheduled.
                 events = [event for event in events if event.reason != "FailedScheduling"]
                 events.sort(key=lambda event: str(event.last_timestamp or ""))

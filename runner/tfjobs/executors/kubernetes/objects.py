@@ -83,13 +83,13 @@ class Resource(_Fields):
         )
 
 
-class Event(Explained):
+class ClusterEvent(Explained):
     last_timestamp: datetime | None = None
 
 
 T = TypeVar("T")
 
 
-class Listing(_Fields, Generic[T]):
+class ObjectList(_Fields, Generic[T]):
     metadata: Metadata = Metadata()
     items: list[T] = []

@@ -28,14 +28,14 @@ from ...files.tree import walk
 from ...results.folder import ResultsFolder
 from ..base import AttemptSpec
 from ..worker_copy import copy_worker
-from .site import Site
-from .volumes import Layout
+from .site import ClusterSite
+from .volumes import VolumeLayout
 
 
 class Outbound:
     """Raises OSError if the store fails. It may be used from several threads."""
 
-    def __init__(self, bucket: Bucket, site: Site, results: ResultsFolder) -> None:
+    def __init__(self, bucket: Bucket, site: ClusterSite, results: ResultsFolder) -> None:
         self._bucket, self._site, self._results = bucket, site, results
         self._turn = threading.RLock()
         self._stored: set[str] = set()
@@ -93,7 +93,7 @@ class Outbound:
                 self._data[real, *left_out] = self._once(f"data-{digest(version)}", upload)
             return self._data[real, *left_out]
 
-    def send_order(self, spec: AttemptSpec, keys: Keys, layout: Layout) -> None:
+    def send_order(self, spec: AttemptSpec, keys: Keys, layout: VolumeLayout) -> None:
         """Uploads the attempt's request, its own versions of the code, and its checkpoints."""
         order = Order(
             attempt=str(TRIALS / spec.id.path),

@@ -56,7 +56,7 @@ runpy.run_module("tfjobs_worker.courier", run_name="__main__")
 
 
 @dataclass(frozen=True)
-class Image:
+class PodImage:
     reference: str  # By digest, so that no node runs an older image of the same name.
     architecture: str
 
@@ -78,7 +78,7 @@ class PodPlan:
     name: str
     folder_id: str
     trial_id: str
-    image: Image
+    image: PodImage
     size: Size
     store: str
     keys: Keys

@@ -12,9 +12,9 @@ from ...manifest.paths import on_host
 from ...planning.capacity import Size
 from ..base import Refusal
 from ..container import refusals_in_a_container
-from .api import ApiError, Json, Kind
+from .api import ApiError, ApiKind, Json
 from .connection import Connection
-from .pods import Image, PodPlan, job_of
+from .pods import PodImage, PodPlan, job_of
 from .volumes import Claims
 
 
@@ -30,7 +30,7 @@ def in_the_manifest(job: Job, manifest: Manifest, claims: Claims) -> list[Refusa
         problem = "a pod cannot reach this machine's loopback; use the server's name instead"
         found.append((("network",), f"{problem}, and remove this key"))
     for written in job.outputs:
-        if not claims.holding(on_host(manifest.root, written)):
+        if not claims.claim_for(on_host(manifest.root, written)):
             problem = (
                 f"pods cannot write to {written!r} on this machine; name a volume claim for it in "
                 "`kubernetes.claims`, or write to the working folder, which comes back"
@@ -76,13 +76,13 @@ def _unused_claims(manifest: Manifest) -> list[Refusal]:
 def by_the_cluster(job: Job, connection: Connection, changes: Json) -> list[Refusal]:
     """Has the cluster check a Job like those that will come, without making it."""
     size = Size(job.resources.cpus or 1, job.resources.memory or 2 * GIB, job.resources.gpus)
-    name, image = f"tfjobs-{uuid.uuid4().hex[:20]}", Image("tfjobs", "amd64")
+    name, image = f"tfjobs-{uuid.uuid4().hex[:20]}", PodImage("tfjobs", "amd64")
     env = {name: value for name, value in job.env.items() if value is not None}
     plan = PodPlan(name, "plan", job.name, image, size, "", Keys(""), "", ROOT, env=env)
 
     def ask() -> list[Refusal]:
         try:
-            connection.api.create(Kind.JOBS, job_of(plan, changes), dry_run=True)
+            connection.api.create(ApiKind.JOBS, job_of(plan, changes), dry_run=True)
         except ApiError as error:
             if error.status in (400, 422) and changes:
                 words = str(error).replace(f' "{name}"', "")

@@ -20,7 +20,7 @@ _FILE = ".kubernetes.json"
 
 
 @dataclass(frozen=True)
-class Site:
+class ClusterSite:
     """One results folder's share of a namespace and of a store."""
 
     context: str | None
@@ -45,11 +45,11 @@ class Site:
         return f"the namespace {self.namespace}{context} and {self.store.partition('?')[0]}"
 
 
-def read_sites(results: ResultsFolder) -> list[Site]:
+def read_sites(results: ResultsFolder) -> list[ClusterSite]:
     """Returns the sites that may hold something of the folder's, with the present one last."""
     path = results.path / _FILE
     try:
-        return load(path, list[Site])
+        return load(path, list[ClusterSite])
     except FileNotFoundError:
         return []
     except ValueError:
@@ -59,29 +59,29 @@ def read_sites(results: ResultsFolder) -> list[Site]:
         ) from None
 
 
-def write_sites(results: ResultsFolder, sites: list[Site]) -> None:
+def write_sites(results: ResultsFolder, sites: list[ClusterSite]) -> None:
     if sites:
-        save(results.path / _FILE, RootModel[list[Site]](sites), durable=True)
+        save(results.path / _FILE, RootModel[list[ClusterSite]](sites), durable=True)
     else:
         (results.path / _FILE).unlink(missing_ok=True)
 
 
-def own_sites(results: ResultsFolder) -> list[Site]:
+def own_sites(results: ResultsFolder) -> list[ClusterSite]:
     return [site for site in read_sites(results) if not _is_borrowed(site, results)]
 
 
-def _is_borrowed(site: Site, results: ResultsFolder) -> bool:
+def _is_borrowed(site: ClusterSite, results: ResultsFolder) -> bool:
     """Returns whether the folder is a copy of another, which still has that site."""
     if site.results == str(results.path):
         return False
     return any(other.id == site.id for other in read_sites(ResultsFolder(Path(site.results))))
 
 
-def is_at(site: Site, wanted: Site) -> bool:
+def is_at(site: ClusterSite, wanted: ClusterSite) -> bool:
     return replace(site, id="", results=wanted.results) == wanted
 
 
-def move_to(wanted: Site, results: ResultsFolder) -> Site:
+def move_to(wanted: ClusterSite, results: ResultsFolder) -> ClusterSite:
     """Makes this the folder's present site, and returns it with its id."""
     sites = own_sites(results)
     known = next((site for site in sites if is_at(site, wanted)), None)

@@ -14,7 +14,7 @@ from .pods import Mount
 
 
 @dataclass(frozen=True)
-class Layout:
+class VolumeLayout:
     """What a trial sees apart from its code."""
 
     mounts: list[Mount]
@@ -29,7 +29,7 @@ class Claims:
         self._root = root
         self._by_path = {on_host(root, written): claim for written, claim in claims.items()}
 
-    def holding(self, path: Path) -> tuple[str, str] | None:
+    def claim_for(self, path: Path) -> tuple[str, str] | None:
         """Returns the claim that has the path, and the place within that claim."""
         for above in (path, *path.parents):
             if above in self._by_path:
@@ -40,10 +40,10 @@ class Claims:
 
     def sources_of(self, job: Job) -> dict[str, str]:
         """Returns the claim and folder for each of the job's `data` that is not uploaded."""
-        held = {path: self.holding(on_host(self._root, path)) for path in job.data}
-        return {path: "/".join(filter(None, its)) for path, its in held.items() if its}
+        held = {path: self.claim_for(on_host(self._root, path)) for path in job.data}
+        return {path: "/".join(filter(None, parts)) for path, parts in held.items() if parts}
 
-    def layout_of(self, spec: AttemptSpec, results: ResultsFolder) -> Layout:
+    def layout_of(self, spec: AttemptSpec, results: ResultsFolder) -> VolumeLayout:
         """Shows each path where this machine has it, so that links mean the same in both."""
         uploads: dict[Path, str] = {}
 
@@ -68,7 +68,7 @@ class Claims:
                 if len(run.parts) == 2 and not Path(spec.id.path).is_relative_to(run):
                     links[str(TRIALS / run)] = results.trials / run
                 continue
-            held = self.holding(source) or self.holding(written.get(source, source))
+            held = self.claim_for(source) or self.claim_for(written.get(source, source))
             claim, place = held or (None, uploaded(source))
             mounts.append(Mount(target, claim, place, read_only=target not in spec.outputs))
         if any(path.is_relative_to(results.path) for path in uploads):
@@ -76,4 +76,4 @@ class Claims:
             mounts.append(Mount(results.path, None, tree, read_only=True))
         if uploads:
             mounts.append(Mount(ROOT / "inputs", None, "inputs", read_only=True))
-        return Layout(mounts, links, uploads)
+        return VolumeLayout(mounts, links, uploads)

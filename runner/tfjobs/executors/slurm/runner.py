@@ -98,11 +98,11 @@ class SlurmRunner(Runner):
             return {}
         ours = {a: jobs.get(container_name(a), []) for a in tasks if a not in self._queue.unsent}
         self._queue.send_unsent(jobs)
-        waiting = (job for its in ours.values() for job in its if job.state == "PENDING")
+        waiting = (job for jobs in ours.values() for job in jobs if job.state == "PENDING")
         self._pending_reasons = {
             job.reason for job in waiting if job.reason not in _ORDINARY_REASONS
         }
-        over = (task for task, its in ours.items() if not any(map(is_live, its)))
+        over = (task for task, jobs in ours.items() if not any(map(is_live, jobs)))
         return {a: found for a in over if (found := self._termination(a, ours[a]))}
 
     def _termination(self, task: AttemptFiles, jobs: list[Listed]) -> Termination | None:

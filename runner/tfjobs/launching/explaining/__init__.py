@@ -3,12 +3,12 @@
 Each is one paragraph, made from the attempt's memory samples and sightings.
 """
 
-from .evidence import Evidence, read_sightings
+from .evidence import AttemptRecords, read_sightings
 from .memory import describe_growth, explain_failed_allocation, explain_out_of_memory
 from .timeouts import explain_timeout, where_threads_stood
 
 __all__ = [
-    "Evidence",
+    "AttemptRecords",
     "describe_growth",
     "explain_failed_allocation",
     "explain_out_of_memory",

@@ -12,7 +12,7 @@ from ...store.serialization import load_lines
 
 
 @dataclass(frozen=True)
-class Evidence:
+class AttemptRecords:
     request: Request
     facts: Facts
     samples: Sequence[MemorySample]

@@ -8,7 +8,7 @@ from itertools import pairwise
 from tfjobs_worker.protocol import MIB, MemorySample
 from tfjobs_worker.protocol.measurements.sightings import Batch, Sighting
 
-from .evidence import Evidence
+from .evidence import AttemptRecords
 
 # These are shares of the limit.
 _NOTICEABLE = 0.04
@@ -58,7 +58,7 @@ class Jump:
 Growth = StepClimb | BatchClimb | Climb | Jump
 
 
-def growth_of(evidence: Evidence) -> Growth:
+def growth_of(evidence: AttemptRecords) -> Growth:
     limit = evidence.request.memory_limit / MIB
     told = [sighting for sighting in evidence.sightings if not sighting.in_native_code]
     ends = [sample for sample in evidence.samples if sample.unit]
@@ -77,7 +77,7 @@ def growth_of(evidence: Evidence) -> Growth:
     return _last_rise(evidence, limit)
 
 
-def _leads_to_the_limit(climb: Sequence[Sighting], evidence: Evidence, limit: float) -> bool:
+def _leads_to_the_limit(climb: Sequence[Sighting], evidence: AttemptRecords, limit: float) -> bool:
     """Tells whether the climb, carried on for the last seconds, leaves no need for a jump."""
     end_s = max([climb[-1].elapsed_s, *(sample.elapsed_s for sample in evidence.samples)])
     unseen_s = end_s - climb[-1].elapsed_s
@@ -127,7 +127,7 @@ def _by_batch(sightings: Sequence[Sighting]) -> BatchClimb | None:
     return BatchClimb((last.mib - first.mib) / (end.index - begin.index), _rate(first, last), end)
 
 
-def _last_rise(evidence: Evidence, limit: float) -> Climb | Jump:
+def _last_rise(evidence: AttemptRecords, limit: float) -> Climb | Jump:
     """Goes back from the end to where memory began to rise as fast as it finally did."""
     seen = sorted((s.elapsed_s, s.mib) for s in evidence.samples)
     end_s = max([0.0, *(at for at, _ in seen), *(s.elapsed_s for s in evidence.sightings)])

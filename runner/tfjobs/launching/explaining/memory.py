@@ -15,14 +15,14 @@ from tfjobs_worker.protocol.measurements.sightings import (
 )
 
 from ...core.units import counted, format_duration, format_size
-from .evidence import Evidence, paragraph, path_of, quoted
+from .evidence import AttemptRecords, paragraph, path_of, quoted
 from .growth import BatchClimb, Climb, Growth, Jump, StepClimb, growth_of
 
 _RAISE = "raise `memory` or set `max_memory` in the job's `resources`"
 _IMPORT = re.compile(r"import |from \S+ import ")
 
 
-def explain_out_of_memory(evidence: Evidence) -> str:
+def explain_out_of_memory(evidence: AttemptRecords) -> str:
     limit = f"it needed more than its {format_size(evidence.request.memory_limit)} of memory"
     growth, holder, stack = _findings(evidence)
     is_importing = bool(stack and _IMPORT.match(stack.lines[0].text))
@@ -37,20 +37,20 @@ def explain_out_of_memory(evidence: Evidence) -> str:
     )
 
 
-def describe_growth(evidence: Evidence) -> str:
+def describe_growth(evidence: AttemptRecords) -> str:
     """Returns the sentences that say how memory grew, and at which line."""
     growth, holder, stack = _findings(evidence)
     where = _where(holder, stack, growth)
     return paragraph(_how_it_grew(growth), where, _in_children(evidence.sightings))
 
 
-def _findings(evidence: Evidence) -> tuple[Growth, Holder | None, Stack | None]:
+def _findings(evidence: AttemptRecords) -> tuple[Growth, Holder | None, Stack | None]:
     growth = growth_of(evidence)
     holder = None if isinstance(growth, Jump) else _growing_holder(evidence.sightings)
     return growth, holder, _stack(evidence.sightings, growth)
 
 
-def explain_failed_allocation(error: str, evidence: Evidence, *, on_gpu: bool) -> str:
+def explain_failed_allocation(error: str, evidence: AttemptRecords, *, on_gpu: bool) -> str:
     """Adds to the exception with which an allocation was refused."""
     stacks = [s for sighting in evidence.sightings[-1:] for s in sighting.stacks if s.lines]
     where = f", at {path_of(stacks[0])}" if stacks else ""
@@ -146,7 +146,7 @@ def _in_children(sightings: Sequence[Sighting]) -> str | None:
     return None
 
 
-def _why_not_recycled(evidence: Evidence, growth: Growth) -> str | None:
+def _why_not_recycled(evidence: AttemptRecords, growth: Growth) -> str | None:
     request, facts = evidence.request, evidence.facts
     if isinstance(growth, Jump):
         also = f" (it had also stopped, because {r})" if (r := facts.cannot_checkpoint) else ""
@@ -168,7 +168,9 @@ def _why_not_recycled(evidence: Evidence, growth: Growth) -> str | None:
     return "It was not recycled, since its limit could still be raised"
 
 
-def _change(evidence: Evidence, growth: Growth, holder: Holder | None, stack: Stack | None) -> str:
+def _change(
+    evidence: AttemptRecords, growth: Growth, holder: Holder | None, stack: Stack | None
+) -> str:
     if holder:
         return f"Keep less in `{holder.name}`"
     if isinstance(growth, StepClimb | BatchClimb) and evidence.request.checkpoint_dir is None:

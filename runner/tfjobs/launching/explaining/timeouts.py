@@ -10,14 +10,14 @@ from tfjobs_worker.protocol.measurements.sightings import CHILD, MAIN_THREAD, Si
 
 from ...core.units import format_duration
 from ...results.leaks import slowdown
-from .evidence import Evidence, paragraph, path_of
+from .evidence import AttemptRecords, paragraph, path_of
 
 _MOST_PLACES = 8
 _IDLE_CPUS = 0.03
 _STALLED = 5  # A step that has taken this many times the longest before it is not just slow.
 
 
-def explain_timeout(evidence: Evidence) -> str:
+def explain_timeout(evidence: AttemptRecords) -> str:
     timeout_s = evidence.request.timeout_s or 0
     last = _last_sighting(evidence.sightings, timeout_s)
     ends = [s for s in evidence.samples if s.unit and s.elapsed_s <= timeout_s]

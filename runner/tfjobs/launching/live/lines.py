@@ -8,7 +8,7 @@ from ...analysis.text import label
 from ...core.terminal import printable
 from ...core.units import MIB, format_duration, format_estimate, format_size
 from ...results.records import Execution
-from .standings import Leader, Position, Tally
+from .standings import BestTrial, Position, Tally
 
 _SHORTEST_LABEL = 24
 _LONGEST_NAME = 28
@@ -39,7 +39,7 @@ def heading(tally: Tally, running: int, left_s: float | None, width: int) -> str
     return whole if len(whole) <= width else _as_many_as_fit([done, failed, left], ", ", width)
 
 
-def leader_line(leader: Leader, width: int) -> str:
+def leader_line(leader: BestTrial, width: int) -> str:
     return fitted(
         f"best so far: {_metric(leader.metric, leader.score)}, {label(leader.trial)}", width
     )

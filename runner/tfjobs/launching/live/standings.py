@@ -42,7 +42,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Leader:
+class BestTrial:
     """The best of a job's finished trials."""
 
     trial: Trial
@@ -64,7 +64,7 @@ class _Durations:
 
 class Standings:
     def __init__(self, rows: Iterable[Row] = ()) -> None:
-        self.leaders: dict[str, Leader] = {}  # By their job.
+        self.leaders: dict[str, BestTrial] = {}  # By their job.
         self._durations: dict[str, _Durations] = {}
         self._tails: dict[AttemptId, JournalTail] = {}
         for row in rows:
@@ -81,7 +81,7 @@ class Standings:
         if row.status == TrialStatus.SUCCEEDED and (better := self._as_leader(row)):
             self.leaders[row.trial.job] = better
 
-    def _as_leader(self, row: Row) -> Leader | None:
+    def _as_leader(self, row: Row) -> BestTrial | None:
         numbers = {n: value for n, value in row.metrics.items() if not isinstance(value, str)}
         leader, objective = self.leaders.get(row.trial.job), row.trial.objective
         metric: str
@@ -95,7 +95,7 @@ class Standings:
         if goal is None or not math.isfinite(score):
             return None
         wins = not leader or (score > leader.score if goal == "max" else score < leader.score)
-        return Leader(row.trial, metric, goal, score) if wins else None
+        return BestTrial(row.trial, metric, goal, score) if wins else None
 
     def position(self, execution: Execution, executor: Executor) -> Position:
         """Returns where a running trial stands, by its last sample and its journal's new lines."""

@@ -31,8 +31,8 @@ def _failure(results: Iterable[CheckResult]) -> str | None:
     return None
 
 
-class StoredEvidence:
-    """The `Evidence` of a results folder. Only the launch that has its lock `may_write` there."""
+class StoredUpstreamResults:
+    """Reads a results folder. Only the launch that has its lock `may_write` there."""
 
     def __init__(
         self,
