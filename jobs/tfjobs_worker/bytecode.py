@@ -34,13 +34,13 @@ def use_bundle() -> None:
     sources, offsets = marshal.loads(bundle)
     unused: dict[str, CodeType] = {}
 
-    class Loader(SourceFileLoader):
+    class BundleLoader(SourceFileLoader):
         def get_code(self, fullname: str) -> CodeType | None:
             if offset := offsets.pop(self.name.partition(".")[0], None):
                 unused.update(marshal.loads(bundle[-offset:]))
             return unused.pop(self.name, None) or super().get_code(fullname)
 
-    class Finder:
+    class BundleFinder:
         @staticmethod
         def find_spec(
             name: str, path: Sequence[str] | None, target: Any = None
@@ -49,9 +49,9 @@ def use_bundle() -> None:
             # A user's own package of the same name is in another folder.
             if not source or next(iter(path or ()), None) != folder:
                 return None
-            return spec_from_file_location(name, source, loader=Loader(name, source))
+            return spec_from_file_location(name, source, loader=BundleLoader(name, source))
 
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), BundleFinder)
 
 
 def _write_bundle() -> None:

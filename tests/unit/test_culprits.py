@@ -15,7 +15,7 @@ from tfjobs.commands.diagnose.remedies import worth_trying
 from tfjobs.launching.explaining import AttemptRecords, explain_out_of_memory, read_sightings
 from tfjobs.results.outcome import Facts
 from tfjobs_worker.diagnosis.sizes import Scale
-from tfjobs_worker.diagnosis.witness import Witness
+from tfjobs_worker.diagnosis.stack_reporter import StackReporter
 from tfjobs_worker.protocol import MIB, AttemptFiles, MemorySample
 from tfjobs_worker.protocol.measurements.readings import Account, Reading, Retracing
 from tfjobs_worker.protocol.measurements.sightings import (
@@ -189,11 +189,11 @@ def test_a_question_during_a_restore_leaves_the_restored_variables_alone(tmp_pat
     request = SimpleNamespace(
         work_dir=str(tmp_path), project_root="", secret_names=[], memory_limit=100 * MIB
     )
-    witness = Witness(files, request, gauges)
+    reporter = StackReporter(files, request, gauges)
 
     def ask():
         gauges[Gauges.QUESTIONS] += 1
-        witness._tell(0, sys._getframe())
+        reporter._tell(0, sys._getframe())
 
     def run(path, source, **names):
         exec(compile(source, path, "exec"), names)

@@ -11,7 +11,7 @@ import pytest
 
 from tfjobs.core.errors import BusyError
 from tfjobs.results.folder import ResultsFolder
-from tfjobs_worker.system import turns
+from tfjobs_worker.system import file_lock
 
 HOLDER = """
 import fcntl, pathlib, sys, time
@@ -51,15 +51,15 @@ def test_a_launch_keeps_others_out_until_it_is_killed(tmp_path):
 
 
 def test_downloads_take_turns_and_a_dead_trial_loses_its_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "_SILENCE_S", 0.2)
+    monkeypatch.setattr(file_lock, "_SILENCE_S", 0.2)
     (tmp_path / "lock.held").touch()
-    with turns.turn(tmp_path / "lock"):
+    with file_lock.locked(tmp_path / "lock"):
         pass
-    monkeypatch.setattr(turns, "_SILENCE_S", 600)
+    monkeypatch.setattr(file_lock, "_SILENCE_S", 600)
     events = []
 
     def download():
-        with turns.turn(tmp_path / "lock"):
+        with file_lock.locked(tmp_path / "lock"):
             events.append("in")
             time.sleep(0.05)
             events.append("out")

@@ -1,4 +1,4 @@
-"""Finding training loops, rewriting them, and counting their turns."""
+"""Finding training loops, rewriting them, and counting their iterations."""
 
 import ast
 import itertools
@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tfjobs.results.leaks import find_leak
 from tfjobs_worker.protocol import MemorySample
 from tfjobs_worker.resume.liveness import live_after_yields
-from tfjobs_worker.resume.loops.pacing import Turns
-from tfjobs_worker.run.loop_rewriting import Project
+from tfjobs_worker.resume.loops.pacing import Iterations
+from tfjobs_worker.run.loop_rewriting import ProjectCompiler
 from tfjobs_worker.run.training_loops import training_loops, training_names
 
 
@@ -100,22 +100,22 @@ def test_a_rewritten_loop_does_what_it_did_and_fails_at_the_same_line(body):
         except ZeroDivisionError as error:
             return seen, error.__traceback__.tb_next.tb_lineno
 
-    rewritten = Project("nowhere").compile(source.encode(), "loop.py")
+    rewritten = ProjectCompiler("nowhere").compile(source.encode(), "loop.py")
     assert "watch" in rewritten.co_consts[0].co_names
     assert outcome(rewritten) == outcome(compile(source, "loop.py", "exec"))
 
 
 @given(st.integers(0, 2000), st.sampled_from([iter, list]), st.booleans(), st.booleans())
-def test_stretches_hand_out_each_item_once_and_know_the_count(length, kind, singly, draws_ahead):
-    turns, seen, looks = Turns(iter(kind(range(length)))), [], []
+def test_batches_hand_out_each_item_once_and_know_the_count(length, kind, singly, draws_ahead):
+    iterations, seen, looks = Iterations(iter(kind(range(length)))), [], []
 
     def between(now):
-        looks.append(turns.drawn == len(seen))
-        return list(turns.take(1)) if draws_ahead and len(looks) % 3 == 0 else []
+        looks.append(iterations.drawn == len(seen))
+        return list(iterations.take(1)) if draws_ahead and len(looks) % 3 == 0 else []
 
-    for item in turns.paced([], between, singly=singly):
+    for item in iterations.paced([], between, singly=singly):
         seen.append(item)
-    assert (seen, turns.drawn, turns.is_exhausted) == (list(range(length)), length, True)
+    assert (seen, iterations.drawn, iterations.is_exhausted) == (list(range(length)), length, True)
     assert all(looks)
     assert len(looks) == length or not singly
 
@@ -126,7 +126,7 @@ def test_a_generator_needs_only_what_it_reads_after_its_yield():
 
 
 @pytest.mark.parametrize("together", [[90, 110] * 10, [100], [40, 50, 60, 70, 80, 90]])
-def test_a_leak_is_measured_by_the_turn_where_quick_turns_were_sampled_together(together):
+def test_a_leak_is_measured_by_the_iteration_where_quick_iterations_were_sampled_together(together):
     counts = [1] * 64 + together
     samples = [
         MemorySample(done, done / 4, unit="round", is_step=True, count=count, seconds=count)

@@ -10,9 +10,9 @@ from tfjobs.executors.kubernetes.outbound import Outbound
 from tfjobs.executors.kubernetes.volumes import Claims
 from tfjobs.launching.linked_inputs import LinkedInputs
 from tfjobs.results.folder import ResultsFolder
-from tfjobs_worker.courier.depot import Depot
 from tfjobs_worker.courier.receiving import Received, stamp
 from tfjobs_worker.courier.sending import Sender
+from tfjobs_worker.courier.shared_folder import SharedFolder
 from tfjobs_worker.protocol import AttemptFiles, write_record
 from tfjobs_worker.protocol.transport.archives import names_within
 from tfjobs_worker.protocol.transport.bucket import Bucket
@@ -31,7 +31,7 @@ def bucket(tmp_path):
 
 
 def test_the_links_that_a_trial_makes_work_in_the_results(tmp_path, bucket, monkeypatch):
-    keys, depot = Keys("site"), Depot(tmp_path / "pod")
+    keys, shared = Keys("site"), SharedFolder(tmp_path / "pod")
     monkeypatch.setattr(inbound, "TRIALS", tmp_path / "pod" / "trials")
     run, home = (tmp_path / side / "trials" / "split" / "run-1" for side in ("pod", "results"))
     files = run / "files"
@@ -40,7 +40,7 @@ def test_the_links_that_a_trial_makes_work_in_the_results(tmp_path, bucket, monk
     (files / "data").symlink_to(tmp_path / "photos")
     write(run / "attempt-1" / "log.txt")
     placed = {name: stamp(files / name) for name in names_within(files)}
-    write_record(depot.received, Received(str(run / "attempt-1"), placed, {}))
+    write_record(shared.received, Received(str(run / "attempt-1"), placed, {}))
 
     write(files / "val" / "own", "own")
     targets = {
@@ -52,7 +52,7 @@ def test_the_links_that_a_trial_makes_work_in_the_results(tmp_path, bucket, monk
     for name, target in targets.items():
         (files / "val" / name).symlink_to(target)
     bucket.write(keys.wish, GO_ON)
-    Sender(bucket, keys, depot).ship(is_last=True)
+    Sender(bucket, keys, shared).ship(is_last=True)
     (tmp_path / "pod").rename(tmp_path / "gone")
     home.mkdir(parents=True)
     mirror = inbound.Mirror(bucket, keys)

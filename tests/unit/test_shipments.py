@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from tfjobs.executors.kubernetes.inbound import Mirror
-from tfjobs_worker.courier.depot import Depot
 from tfjobs_worker.courier.receiving import Received, checkpoints_in
 from tfjobs_worker.courier.sending import Sender
+from tfjobs_worker.courier.shared_folder import SharedFolder
 from tfjobs_worker.protocol import AttemptFiles, write_record
 from tfjobs_worker.protocol.transport.archives import pack, unpack
 from tfjobs_worker.protocol.transport.bucket import Bucket
@@ -31,7 +31,7 @@ def contents(folder):
 @pytest.fixture
 def attempt(tmp_path):
     """An attempt that has begun from checkpoint 0-1, with both ends of its route."""
-    keys, depot = Keys(uuid.uuid4().hex), Depot(tmp_path / "pod")
+    keys, shared = Keys(uuid.uuid4().hex), SharedFolder(tmp_path / "pod")
     (tmp_path / "store" / keys.folder).mkdir(parents=True)
     bucket = Bucket((tmp_path / "store").as_uri())
     bucket.write(keys.wish, GO_ON)
@@ -41,8 +41,8 @@ def attempt(tmp_path):
         (folder / "files").mkdir()
     write(run / "attempt-2" / "log.txt")
     stamps = checkpoints_in(run / "checkpoints")
-    write_record(depot.received, Received(str(run / "attempt-2"), {}, stamps))
-    mirror, sender = Mirror(bucket, keys), Sender(bucket, keys, depot)
+    write_record(shared.received, Received(str(run / "attempt-2"), {}, stamps))
+    mirror, sender = Mirror(bucket, keys), Sender(bucket, keys, shared)
 
     def fetch():
         mirror.freeze(tmp_path / "scratch")

@@ -10,13 +10,13 @@ import sys
 from ..protocol import keep_pandas_out
 from ..protocol.transport.bucket import Bucket
 from ..protocol.transport.shipments import ROOT, STORE_VARIABLE, Keys
-from .depot import Depot
+from .shared_folder import SharedFolder
 
 if __name__ == "__main__":
     command, argument = sys.argv[1:]
-    depot = Depot(ROOT)
+    shared = SharedFolder(ROOT)
     if command == "run":
-        depot.hold_the_lock()
+        shared.hold_the_lock()
         os.execv(sys.executable, [sys.executable, "-m", "tfjobs_worker", "run", argument])
     keep_pandas_out()
     from .receiving import receive
@@ -24,7 +24,7 @@ if __name__ == "__main__":
 
     try:
         work = receive if command == "receive" else send
-        work(Bucket(os.environ[STORE_VARIABLE]), Keys(argument), depot)
+        work(Bucket(os.environ[STORE_VARIABLE]), Keys(argument), shared)
     except OSError as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)

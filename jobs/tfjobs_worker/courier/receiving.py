@@ -12,8 +12,8 @@ from ..protocol.stamps import Stamp, stamp_at, stamp_of
 from ..protocol.transport.archives import names_within
 from ..protocol.transport.bucket import Bucket
 from ..protocol.transport.shipments import ORDER_FILE, OVERLAY_FOLDER, RUN_FOLDER, Keys, Order
-from .depot import Depot
-from .patience import patiently
+from .retrying import with_retries
+from .shared_folder import SharedFolder
 
 _PATIENCE_S = 120.0
 
@@ -36,8 +36,8 @@ def checkpoints_in(folder: Path) -> dict[str, str]:
     """Returns a stamp for each finished checkpoint. One being written has a word as its name."""
 
     def version(path: Path) -> str:
-        its = Stamp.parse(stamp_of(path.lstat()))  # The hard links of an upload change the rest.
-        return f"{path.name} {its.inode} {its.size} {its.mtime_ns}"
+        parts = Stamp.parse(stamp_of(path.lstat()))  # The hard links of an upload change the rest.
+        return f"{path.name} {parts.inode} {parts.size} {parts.mtime_ns}"
 
     return {
         each.name: " ".join(version(each / name) for name in names_within(each))
@@ -45,29 +45,29 @@ def checkpoints_in(folder: Path) -> dict[str, str]:
     }
 
 
-def receive(bucket: Bucket, keys: Keys, depot: Depot) -> None:
+def receive(bucket: Bucket, keys: Keys, shared: SharedFolder) -> None:
     def download(key: str, folder: Path) -> None:
-        patiently(lambda: bucket.download(key, folder), _PATIENCE_S)
+        with_retries(lambda: bucket.download(key, folder), _PATIENCE_S)
 
-    if depot.received.exists():  # A node that restarts runs this again.
+    if shared.received.exists():  # A node that restarts runs this again.
         return
-    download(keys.order, depot.order)
-    order = read_record(depot.order / ORDER_FILE, Order)
+    download(keys.order, shared.order)
+    order = read_record(shared.order / ORDER_FILE, Order)
     files = AttemptFiles(Path(order.attempt))
     run = files.folder.parent
     shutil.rmtree(run, ignore_errors=True)
     run.parent.mkdir(parents=True, exist_ok=True)
-    (depot.order / RUN_FOLDER).rename(run)
+    (shared.order / RUN_FOLDER).rename(run)
     work_dir = Path(read_record(files.request, Request).work_dir)
     download(order.code, work_dir)
-    shutil.copytree(depot.order / OVERLAY_FOLDER, work_dir, dirs_exist_ok=True)
+    shutil.copytree(shared.order / OVERLAY_FOLDER, work_dir, dirs_exist_ok=True)
     for name, target in sorted(order.links.items()):
         if not any(str(parent) in order.links for parent in Path(name).parents):
             link = Path(os.path.normpath(work_dir / name))
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(target)
     for key, folder in order.inputs.items():
-        download(key, depot.inputs / folder)
+        download(key, shared.inputs / folder)
     placed = {name: stamp(run / "files" / name) for name in names_within(run / "files")}
     received = Received(order.attempt, placed, checkpoints_in(run / "checkpoints"), str(work_dir))
-    write_record(depot.received, received)
+    write_record(shared.received, received)

@@ -18,9 +18,9 @@ from ..protocol.transport.archives import names_within, pack
 from ..protocol.transport.bucket import Bucket
 from ..protocol.transport.links import keep_links_working, links_in
 from ..protocol.transport.shipments import SHIPMENT_FILE, STOP, Keys, Shipment
-from .depot import Depot
-from .patience import patiently
 from .receiving import Received, checkpoints_in, stamp
+from .retrying import with_retries
+from .shared_folder import SharedFolder
 
 _BEGIN_S = 900.0  # How long the trial's container may take to start.
 _PATIENCE_S = 3600.0  # A finished trial's results are worth a long wait.
@@ -28,19 +28,19 @@ _ABANDONED_S = 30.0  # A store that is starting up may deny having an object.
 _BYTES_PER_S = 200_000  # Records are sent whole, so larger ones are sent less often.
 
 
-def send(bucket: Bucket, keys: Keys, depot: Depot) -> None:
+def send(bucket: Bucket, keys: Keys, shared: SharedFolder) -> None:
     """Returns once the last shipment is stored, or the host no longer wants it."""
     deadline, ended = time.monotonic() + _BEGIN_S, threading.Event()
-    while not depot.has_begun:
+    while not shared.has_begun:
         if time.monotonic() > deadline:
             raise OSError("the trial's container did not start")
         time.sleep(0.05)
 
     def wait_for_the_end() -> None:
-        depot.wait_for_the_end()
+        shared.wait_for_the_end()
         ended.set()
 
-    sender = Sender(bucket, keys, depot)
+    sender = Sender(bucket, keys, shared)
     threading.Thread(target=wait_for_the_end, daemon=True).start()
     threading.Thread(target=sender.listen, daemon=True).start()
     began, pause = time.monotonic(), 0.0
@@ -49,13 +49,13 @@ def send(bucket: Bucket, keys: Keys, depot: Depot) -> None:
         with suppress(OSError):  # The next shipment makes up for it.
             size = sender.ship(is_last=False)
         pause = min(max(1 if time.monotonic() - began < 60 else 5, size / _BYTES_PER_S), 60)
-    patiently(lambda: sender.ship(is_last=True), _PATIENCE_S)
+    with_retries(lambda: sender.ship(is_last=True), _PATIENCE_S)
 
 
 class Sender:
-    def __init__(self, bucket: Bucket, keys: Keys, depot: Depot) -> None:
-        self._bucket, self._keys, self._depot = bucket, keys, depot
-        self._received = read_record(depot.received, Received)
+    def __init__(self, bucket: Bucket, keys: Keys, shared: SharedFolder) -> None:
+        self._bucket, self._keys, self._shared = bucket, keys, shared
+        self._received = read_record(shared.received, Received)
         self._files = AttemptFiles(Path(self._received.attempt))
         self._run = self._files.folder.parent
         # The key of each checkpoint that the host can get, by its name and its stamp.
@@ -89,7 +89,7 @@ class Sender:
         checkpoints = self._store_checkpoints()
         if is_last and not self._written_files:
             self._written_files = self._upload(self._run / "files", list(self._written()))
-        named = {name: self._stored[name, its] for name, its in checkpoints.items()}
+        named = {name: self._stored[name, version] for name, version in checkpoints.items()}
         records = self._pack_records(Shipment(named, self._written_files))
         self._bucket.write(self._keys.shipment, records)
         for outdated in self._stored.keys() - checkpoints.items():
@@ -108,7 +108,7 @@ class Sender:
 
         The trial removes old ones as it goes, so hard links keep them for the upload.
         """
-        folder, kept = self._run / "checkpoints", self._depot.outgoing / "checkpoints"
+        folder, kept = self._run / "checkpoints", self._shared.outgoing / "checkpoints"
         while True:
             shutil.rmtree(kept, ignore_errors=True)
             with suppress(FileNotFoundError):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ..protocol.measurements.sightings import SourceLine
 from ..resume.user_source import parse
-from .project import Project
+from .project import ProjectSource
 
 _ADDING_METHODS = {
     *("append", "appendleft", "extend", "extendleft", "insert"),
@@ -18,7 +18,7 @@ _ADDING_METHODS = {
 _MOST_LINES = 30
 
 
-def lines_that_add_to(project: Project, holder: str) -> list[SourceLine]:
+def lines_that_add_to(project: ProjectSource, holder: str) -> list[SourceLine]:
     """Goes by the last part of the name alone, so `self.seen.add(x)` adds to `agent.seen`."""
     paths = dict.fromkeys(str(module.__file__) for module in project.modules())
     name = holder.rpartition(".")[2]

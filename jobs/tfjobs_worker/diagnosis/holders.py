@@ -16,8 +16,8 @@ from ..protocol import MIB
 from ..protocol.measurements.sightings import Holder
 from ..recording.places import look_up
 from .additions import lines_that_add_to
-from .project import Project
-from .sizes import Scale, Size
+from .project import ProjectSource
+from .sizes import ObjectSize, Scale
 
 _MOST_NAMES = 5000
 _VISITS_FOR_EACH = 2000
@@ -25,14 +25,14 @@ _VISITS_FOR_ALL = 40_000  # Beyond these, each further name gets only a glance.
 _Named = tuple[str, Any]
 
 
-def largest_holders(project: Project, smallest_mib: float, most: int) -> list[Holder]:
-    scale, sizes = Scale(), dict[str, Size]()
+def largest_holders(project: ProjectSource, smallest_mib: float, most: int) -> list[Holder]:
+    scale, sizes = Scale(), dict[str, ObjectSize]()
     # Containers come first, so that their newest item is not charged to a loop's variable.
     for name, value in sorted(_named_values(project), key=lambda n: not _is_a_container(n[1])):
         visits = _VISITS_FOR_EACH if scale.objects_seen < _VISITS_FOR_ALL else 20
         with suppress(RuntimeError):  # Another thread has changed it meanwhile.
-            size, before = scale.measure(value, visits), sizes.get(name, Size())
-            sizes[name] = Size(before.bytes + size.bytes, before.handles + size.handles)
+            size, before = scale.measure(value, visits), sizes.get(name, ObjectSize())
+            sizes[name] = ObjectSize(before.bytes + size.bytes, before.handles + size.handles)
     large = [(n, s) for n, s in sizes.items() if s.bytes >= smallest_mib * MIB or s.handles]
     large.sort(key=lambda found: found[1], reverse=True)
     return [
@@ -45,7 +45,7 @@ def _is_a_container(value: Any) -> bool:
     return issubclass(type(value), list | dict | set | deque)
 
 
-def _named_values(project: Project) -> Iterator[_Named]:
+def _named_values(project: ProjectSource) -> Iterator[_Named]:
     """Yields what the user's code can name, with its own objects taken apart into attributes."""
     waiting, seen = deque(_roots(project)), set[int]()
     while waiting and len(seen) < _MOST_NAMES:
@@ -64,7 +64,7 @@ def _named_values(project: Project) -> Iterator[_Named]:
             yield name, value
 
 
-def _roots(project: Project) -> Iterator[_Named]:
+def _roots(project: ProjectSource) -> Iterator[_Named]:
     for module in project.modules():
         prefix = "" if module.__name__ == "__main__" else f"{module.__name__}."
         yield from ((f"{prefix}{name}", value) for name, value in list(vars(module).items()))
@@ -88,7 +88,7 @@ def _locals(frame: types.FrameType) -> list[_Named]:
     return list(look_up(frame, (*code.co_varnames, *code.co_cellvars, *code.co_freevars)).items())
 
 
-def _members(project: Project, value: Any) -> list[_Named] | None:
+def _members(project: ProjectSource, value: Any) -> list[_Named] | None:
     """Returns the parts of one of the user's own objects, and None for any other object."""
     kind = type(value)
     if kind is types.FunctionType and project.has(value.__code__.co_filename):

@@ -25,14 +25,14 @@ from ..protocol.measurements.sightings import SourceLine
 from ..recording import places
 from ..system.allocators import allocator_statistics
 from ..system.memory import process_memory
-from .project import Project
+from .project import ProjectSource
 
 _SMALLEST = 4096  # An account with fewer bytes than this is not reported.
 _FREE_S = 0.3  # Beyond this time in one step, measuring may take only a share of the step.
 _COST_SHARE = 0.3
 
 
-class _Key(NamedTuple):
+class _AccountKey(NamedTuple):
     path: str
     line: int
     package: str = ""
@@ -45,16 +45,18 @@ class _Amounts:
     resident: int = 0
 
 
-class Ledger:
-    def __init__(self, project: Project) -> None:
+class MemoryLedger:
+    def __init__(self, project: ProjectSource) -> None:
         self._project = project
         self.statistics = allocator_statistics()
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if sys.platform == "linux" else None
         self._package_of = functools.cache(project.package_of)
         self._is_users = functools.cache(project.has)
-        self._accounts: dict[_Key, _Amounts] = {}
-        self._stacks: dict[int, list[_Key]] = {}  # By thread: its lines and their library calls.
-        self._charged: _Key | None = None
+        self._accounts: dict[_AccountKey, _Amounts] = {}
+        self._stacks: dict[
+            int, list[_AccountKey]
+        ] = {}  # By thread: its lines and their library calls.
+        self._charged: _AccountKey | None = None
         self._last = _Amounts()
         self._pid, self._lock = os.getpid(), threading.RLock()
         self._step_began, self._cost_s = time.perf_counter(), 0.0
@@ -115,7 +117,7 @@ class Ledger:
             # What tracing a function costs belongs to the line that had it traced.
             if footprint.is_building_a_graph() or os.getpid() != self._pid:
                 return None
-            self._enter(_Key(path, frame.f_lineno))
+            self._enter(_AccountKey(path, frame.f_lineno))
             return self._within_users_code
         stack = self._stacks.get(threading.get_ident())
         if not stack or stack[-1].package or not (package := self._package_of(path)):
@@ -126,7 +128,7 @@ class Ledger:
 
     def _within_users_code(self, frame: FrameType, event: str, _argument: Any) -> Any:
         if event == "line" and (stack := self._stacks.get(threading.get_ident())):
-            stack[-1] = _Key(frame.f_code.co_filename, frame.f_lineno)
+            stack[-1] = _AccountKey(frame.f_code.co_filename, frame.f_lineno)
             self._switch(stack[-1])
         elif event == "return":
             self._leave()
@@ -137,7 +139,7 @@ class Ledger:
             self._leave()
         return self._within_a_library
 
-    def _enter(self, key: _Key) -> None:
+    def _enter(self, key: _AccountKey) -> None:
         self._stacks.setdefault(threading.get_ident(), []).append(key)
         self._switch(key)
 
@@ -147,7 +149,7 @@ class Ledger:
         stack = stack or self._stacks.get(threading.main_thread().ident or 0, [])
         self._switch(stack[-1] if stack else None)
 
-    def _switch(self, key: _Key | None) -> None:
+    def _switch(self, key: _AccountKey | None) -> None:
         """Settles with the line that was running, and charges this one from now on."""
         if self._is_paused or os.getpid() != self._pid:
             self._charged = key

@@ -16,8 +16,8 @@ from ..recording.recorder import Recorder
 from ..system import secrets
 from ..system.memory import Gauges, address_space, loaded_allocator
 from .holders import largest_holders
-from .ledger import Ledger
-from .project import Project
+from .ledger import MemoryLedger
+from .project import ProjectSource
 
 _BATCHES_IN_A_STEP = 10
 _SMALLEST_HOLDER_MIB = 0.05
@@ -36,8 +36,8 @@ class _Probe:
     """It measures from the end of the first step, so that imports and warm-up run at full speed."""
 
     def __init__(self, files: AttemptFiles, request: Request, recorder: Recorder) -> None:
-        self._files, self._recorder, self._project = files, recorder, Project(request)
-        self._ledger = Ledger(self._project)
+        self._files, self._recorder, self._project = files, recorder, ProjectSource(request)
+        self._ledger = MemoryLedger(self._project)
         self._is_open = False
         self._inner_loop = ""  # The place of the first loop within a step.
         self._steps = self._batches = self._garbage = 0
@@ -70,7 +70,7 @@ class _Probe:
         """Batches stand in for steps in a trial whose first epoch is all that it gets through."""
         before, self._batches = self._batches, self._batches + count
         is_due = self._batches // _BATCHES_IN_A_STEP > before // _BATCHES_IN_A_STEP
-        # Where turns come in larger groups, readings would no longer lie evenly apart.
+        # Where iterations come in larger groups, readings would no longer lie evenly apart.
         if is_due and count == 1 and not self._steps and self._batches <= self._most_batches:
             self._read("batch", self._batches)
 

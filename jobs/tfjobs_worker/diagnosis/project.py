@@ -18,7 +18,7 @@ from ..user_code import UserCode, is_workers
 _LONGEST_TEXT = 80
 
 
-class Call(NamedTuple):
+class FrameLocation(NamedTuple):
     """One frame of a stack."""
 
     path: str
@@ -26,11 +26,11 @@ class Call(NamedTuple):
     function: str
 
     @classmethod
-    def of(cls, frame: FrameType, line: int | None = None) -> Call:
+    def of(cls, frame: FrameType, line: int | None = None) -> FrameLocation:
         return cls(frame.f_code.co_filename, line or frame.f_lineno or 0, frame.f_code.co_name)
 
 
-class Project(UserCode):
+class ProjectSource(UserCode):
     """The user's code, with what a message needs to show it."""
 
     def __init__(self, request: Request) -> None:
@@ -46,7 +46,7 @@ class Project(UserCode):
         name = self.name_of(path)
         return SourceLine(place_of(name, linecache.getlines(path), line), text, name, line)
 
-    def stack(self, thread: str, calls: Iterable[Call]) -> Stack:
+    def stack(self, thread: str, calls: Iterable[FrameLocation]) -> Stack:
         """Returns what a message needs of these calls, which come innermost first."""
         calls = [call for call in calls if not is_workers(call.path)]
         lines = [self.source_line(call.path, call.line) for call in calls if self.has(call.path)]

@@ -20,7 +20,7 @@ _COLLECTIONS = (list, tuple, deque, set, frozenset, dict)
 _SHARED = (type, types.ModuleType, types.FunctionType, types.FrameType, types.CodeType)
 
 
-class Size(NamedTuple):
+class ObjectSize(NamedTuple):
     bytes: float = 0
     handles: float = 0
     """The number of objects that stand for memory in TensorFlow's runtime."""
@@ -37,29 +37,29 @@ class Scale:
     def objects_seen(self) -> int:
         return len(self._seen)
 
-    def measure(self, thing: Any, most_visits: int) -> Size:
+    def measure(self, thing: Any, most_visits: int) -> ObjectSize:
         self._visits_left = most_visits
         return self._measure(thing, _DEEPEST)
 
-    def _measure(self, thing: Any, depth: int) -> Size:
+    def _measure(self, thing: Any, depth: int) -> ObjectSize:
         kind = type(thing)
         if id(thing) in self._seen or depth < 0 or issubclass(kind, _SHARED):
-            return Size()
+            return ObjectSize()
         self._seen.add(id(thing))
         self._visits_left -= 1
         if kind in _FLAT:
-            return Size(sys.getsizeof(thing))
+            return ObjectSize(sys.getsizeof(thing))
         if footprint.is_a_tensor(kind):
-            return Size(kind.__basicsize__ + footprint.tensor_bytes(thing))
+            return ObjectSize(kind.__basicsize__ + footprint.tensor_bytes(thing))
         if footprint.is_a_handle(kind):
-            return Size(kind.__basicsize__, 1)
+            return ObjectSize(kind.__basicsize__, 1)
         own, groups = _parts(thing)
-        sizes = [Size(own), *(self._measure_all(*group, depth - 1) for group in groups)]
-        return Size(*map(sum, zip(*sizes, strict=True)))
+        sizes = [ObjectSize(own), *(self._measure_all(*group, depth - 1) for group in groups)]
+        return ObjectSize(*map(sum, zip(*sizes, strict=True)))
 
-    def _measure_all(self, sample: list[Any], count: int, depth: int) -> Size:
+    def _measure_all(self, sample: list[Any], count: int, depth: int) -> ObjectSize:
         """Returns the size of `count` objects, given some of them."""
-        sizes: list[Size] = []
+        sizes: list[ObjectSize] = []
         for item in sample:
             # A long container may go on without visits, so that two items stand for the rest.
             if self._visits_left <= 0 and (len(sizes) >= 2 or depth < _DEEPEST - 3):
@@ -69,7 +69,7 @@ class Scale:
         typical = sizes[len(sizes) // 2 :]
         is_uniform = count > len(sample) or len({type(item) for item in sample}) == 1
         weight = (count - len(sizes)) / len(typical) if len(sizes) > 1 and is_uniform else 0
-        return Size(
+        return ObjectSize(
             sum(size.bytes for size in sizes) + weight * sum(size.bytes for size in typical),
             sum(size.handles for size in sizes) + weight * sum(size.handles for size in typical),
         )

@@ -14,7 +14,7 @@ from ..resume.errors import CannotCheckpoint, ReplayMismatch
 from ..resume.handler import LibraryType
 from ..resume.session import Session
 from .keras import feeding
-from .keras.late_objects import LateObjects
+from .keras.late_objects import KerasLateObjects
 from .matplotlib import all_open_drawings, note_lost_drawings, open_drawings
 from .registry import LIBRARY_TYPES
 from .tensorflow import random_ops, randomness
@@ -47,8 +47,8 @@ class Libraries:
     def library_types(self) -> Mapping[str, LibraryType]:
         return {**LIBRARY_TYPES, **KERAS_TYPES}
 
-    def late_objects(self, objects: Sequence[Any]) -> LateObjects:
-        return LateObjects(objects)
+    def late_objects(self, objects: Sequence[Any]) -> KerasLateObjects:
+        return KerasLateObjects(objects)
 
     def global_state(self) -> _GlobalState:
         return _GlobalState(randomness.GlobalGenerators.capture(), open_drawings(), _settings())

@@ -55,13 +55,13 @@ def metric_rows(events: Iterable[Event]) -> Iterator[MetricRow]:
 def keep_pandas_out() -> None:
     """Stops pyarrow from loading pandas, which costs 45 MiB and a third of a second."""
 
-    class Refusal:
+    class PandasBlocker:
         @staticmethod
         def find_spec(name: str, path: object, target: object = None) -> None:
             if name == "pandas":
                 raise ModuleNotFoundError(name=name)
 
-    sys.meta_path.insert(0, Refusal)
+    sys.meta_path.insert(0, PandasBlocker)
 
 
 def metrics_schema() -> Any:

@@ -29,7 +29,7 @@ class Replaced(NamedTuple):
     """What the script passed to a Keras call, where one of the trial's values took its place."""
 
     call: str
-    """It is equal for calls that the same expressions led to, as in the turns of a loop."""
+    """It is equal for calls that the same expressions led to, as in the iterations of a loop."""
     where: str
     written: str
 
@@ -74,7 +74,7 @@ class Arrivals:
         journal = events.read_events(self._recorder.journal.path)
         sightings = [event for event in journal if isinstance(event, events.ValueSeen)]
         seen = {(e.name, e.how): e.detail for e in sightings}
-        # The turns of a loop may have run in other processes, or before a recycle.
+        # The iterations of a loop may have run in other processes, or before a recycle.
         for given in delivery.keras:
             for event in (e for e in sightings if (e.name, e.how) == (given.name, "replaced")):
                 self._require_unvaried(given, Replaced(*json.loads(event.detail)))

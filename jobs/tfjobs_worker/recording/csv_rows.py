@@ -7,7 +7,7 @@ import io
 import re
 
 from .patterns import number_in
-from .score_table import Row, is_a_heading
+from .score_table import ScoreRow, is_a_heading
 
 _Line = tuple[int, list[str]]
 # The comma comes last, since it may be the decimal mark in a file that has one of the others.
@@ -23,7 +23,7 @@ _NAMES_A_SCORE = re.compile(r"acc|auc|loss|err|f1|r2|m[as]e|precision|recall|sco
 _VERSION = re.compile(r"\d+(\.\d+){2,}")
 
 
-def read(text: str) -> list[Row]:
+def read(text: str) -> list[ScoreRow]:
     """Returns the rows below the header. Raises ValueError if they do not form one table."""
     delimiter, lines = _split(text)
     if not lines:
@@ -47,7 +47,7 @@ def read(text: str) -> list[Row]:
     has_points = any("." in c and number_in(c) is not None for _, cells in lines for c in cells)
     decimal_comma = delimiter != "," and not has_points
     return [
-        Row(
+        ScoreRow(
             number, {n: _value(c, number, decimal_comma) for n, c in zip(names, cells, strict=True)}
         )
         for number, cells in lines

@@ -64,7 +64,7 @@ def read(path: Path) -> events.Scalars:
         found = score_table.scores_in(csv_rows.read(text))
     elif path.suffix == ".jsonl":
         lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        rows = [score_table.Row(number, _flat(line)) for number, line in lines]
+        rows = [score_table.ScoreRow(number, _flat(line)) for number, line in lines]
         found = score_table.scores_in(rows, is_a_log=True)
     else:
         found = {n: v for n, v in _flat(text).items() if not isinstance(v, str)}

@@ -198,10 +198,10 @@ class Recorder:
         is_step = unit == "epoch" and not self.in_a_round
         self._sample(unit=unit, of=series, seconds=seconds, is_step=is_step)
 
-    def sample_after_turns(
+    def sample_after_iterations(
         self, loop: str, seconds: float, *, count: int, depth: int, is_step: bool
     ) -> None:
-        """Does the same after some turns of a loop, which took that long together."""
+        """Does the same after some iterations of a loop, which took that long together."""
         self._sample(
             unit="round", of=loop, seconds=seconds, is_step=is_step, count=count, depth=depth
         )

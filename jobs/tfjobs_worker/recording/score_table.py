@@ -29,16 +29,16 @@ _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d|\d?\d:\d\d")
 
 
-class Row(NamedTuple):
+class ScoreRow(NamedTuple):
     line: int
     cells: events.Scalars
 
 
-class _Entry(NamedTuple):
+class _ScoreEntry(NamedTuple):
     """One value of a metric, with the row that says what it is a value for."""
 
     value: events.Scalar
-    row: Row
+    row: ScoreRow
 
 
 def is_a_heading(text: str) -> bool:
@@ -46,7 +46,7 @@ def is_a_heading(text: str) -> bool:
     return _is(_METRIC, text) or _is(_LABEL, text)
 
 
-def scores_in(rows: Sequence[Row], *, is_a_log: bool = False) -> events.Scalars:
+def scores_in(rows: Sequence[ScoreRow], *, is_a_log: bool = False) -> events.Scalars:
     """Returns the scores. In a log, a later row replaces an earlier one that is like it."""
     return _Table(rows, is_a_log).scores()
 
@@ -60,7 +60,7 @@ def _is_text(cell: object) -> bool:
 
 
 class _Table:
-    def __init__(self, rows: Sequence[Row], is_a_log: bool) -> None:
+    def __init__(self, rows: Sequence[ScoreRow], is_a_log: bool) -> None:
         self._rows, self._is_a_log = rows, is_a_log
         names = list({name: None for row in rows for name in row.cells})
         cells = {name: [row.cells[name] for row in rows if name in row.cells] for name in names}
@@ -97,7 +97,7 @@ class _Table:
         return None, {}
 
     def scores(self) -> events.Scalars:
-        entries: dict[str, list[_Entry]] = defaultdict(list)
+        entries: dict[str, list[_ScoreEntry]] = defaultdict(list)
         for row in self._rows:
             if any(_is(_SUMMARY, row.cells.get(name)) for name in self._repeats):
                 continue  # The folds' own rows give the same.
@@ -112,26 +112,26 @@ class _Table:
             for column, name in named.items():
                 if column in row.cells:
                     whole = f"{split}_{name}" if split else name
-                    entries[whole].append(_Entry(row.cells[column], row))
+                    entries[whole].append(_ScoreEntry(row.cells[column], row))
         return {
-            name: self._score(name, its)
-            for name, its in entries.items()
-            if not all(isinstance(entry.value, str) for entry in its)
+            name: self._score(name, group)
+            for name, group in entries.items()
+            if not all(isinstance(entry.value, str) for entry in group)
         }
 
-    def _score(self, name: str, entries: Sequence[_Entry]) -> events.Scalar:
+    def _score(self, name: str, entries: Sequence[_ScoreEntry]) -> events.Scalar:
         """Returns the mean over the repeats of each one's last value."""
-        repeats: dict[tuple[object, ...], list[_Entry]] = defaultdict(list)
+        repeats: dict[tuple[object, ...], list[_ScoreEntry]] = defaultdict(list)
         for entry in entries:
             repeats[tuple(map(entry.row.cells.get, self._repeats))].append(entry)
         # What a log has once, after its folds, is the trial's own value.
         own = repeats.get((None,) * len(self._repeats))
-        finals = [self._last(name, its) for its in ([own] if own else repeats.values())]
+        finals = [self._last(name, group) for group in ([own] if own else repeats.values())]
         self._require_alike(name, finals, but=self._repeats if len(finals) > 1 else ())
         numbers = [_number(name, entry) for entry in finals]
         return numbers[0] if len(set(numbers)) == 1 else sum(numbers) / len(numbers)
 
-    def _last(self, name: str, entries: Sequence[_Entry]) -> _Entry:
+    def _last(self, name: str, entries: Sequence[_ScoreEntry]) -> _ScoreEntry:
         if len(entries) == 1:
             return entries[0]
         counters = [c for c in self._counters if any(c in entry.row.cells for entry in entries)]
@@ -140,7 +140,9 @@ class _Table:
             return entries[-1]
         if not counters:
             raise _unclear(name, entries[0], entries[1])
-        times = [[_number(c, _Entry(e.row.cells[c], e.row)) for c in counters] for e in entries]
+        times = [
+            [_number(c, _ScoreEntry(e.row.cells[c], e.row)) for c in counters] for e in entries
+        ]
         if times[0] > times[-1]:
             entries, times = entries[::-1], times[::-1]
         for index, (before, after) in enumerate(pairwise(times)):
@@ -155,7 +157,7 @@ class _Table:
         return entries[-1]
 
     def _require_alike(
-        self, name: str, entries: Sequence[_Entry], but: Collection[str] = ()
+        self, name: str, entries: Sequence[_ScoreEntry], but: Collection[str] = ()
     ) -> None:
         """Refuses rows that some text, such as a model's name, tells apart."""
         for column in self._texts:
@@ -166,7 +168,7 @@ class _Table:
                     raise _unclear(name, *list(kinds.values())[:2])
 
 
-def _number(name: str, entry: _Entry) -> float:
+def _number(name: str, entry: _ScoreEntry) -> float:
     if not isinstance(entry.value, str):
         return entry.value
     if _is_text(entry.value):
@@ -174,7 +176,7 @@ def _number(name: str, entry: _Entry) -> float:
     return math.nan  # pandas writes NaN as an empty cell, and an earlier value must not stand in.
 
 
-def _unclear(name: str, first: _Entry, second: _Entry) -> ValueError:
+def _unclear(name: str, first: _ScoreEntry, second: _ScoreEntry) -> ValueError:
     lines = sorted(entry.row.line for entry in (first, second))
     return ValueError(
         f"lines {lines[0]} and {lines[1]} both give {name}, and it is not clear which is the "

@@ -12,7 +12,7 @@ _AFFORDABLE_SHARE = 0.01
 
 @dataclass
 class Growth:
-    """The memory in use over the epochs of all fits, or over the turns of one loop statement."""
+    """The memory in use over the epochs of all fits, or over the iterations of one loop."""
 
     levels: list[int] = field(default_factory=list)
     """Before the first step, after it, and after each of the latest few."""

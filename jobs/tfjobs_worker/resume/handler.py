@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 
-class Fields(tuple[tuple[str, Any], ...]):
+class StateFields(tuple[tuple[str, Any], ...]):
     """Pairs of a name and a value, such as an object's attributes. Messages use the names."""
 
     __slots__ = ()

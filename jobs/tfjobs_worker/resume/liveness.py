@@ -192,17 +192,17 @@ def _needed_elsewhere(scope: ast.Module | ast.FunctionDef, loop: ast.AST | None)
 
 def variables_of(loop: ast.For | ast.While, scope: ast.Module | ast.FunctionDef) -> LoopVariables:
     """`scope` is the function that the loop stands in, or else its module."""
-    turn = [loop.test if isinstance(loop, ast.While) else loop.target, *loop.body]
-    assigned = _NONE.union(*map(_assigned, turn))
+    iteration = [loop.test if isinstance(loop, ast.While) else loop.target, *loop.body]
+    assigned = _NONE.union(*map(_assigned, iteration))
     analysis = _Analysis(loop, _needed_elsewhere(scope, loop))
     analysis.block(scope.body, _NONE, _Jumps())
-    needed = analysis.into_round | _reads(turn[0])
+    needed = analysis.into_round | _reads(iteration[0])
     return LoopVariables(
-        tuple(sorted({name for name in _dotted_names(turn) if name[0] in needed})),
+        tuple(sorted({name for name in _dotted_names(iteration) if name[0] in needed})),
         assigned,
         assigned & analysis.into_round,
         assigned & analysis.after_loop,
-        may_read_any=not _READ_ANY_VARIABLE.isdisjoint(_reads(*turn)),
+        may_read_any=not _READ_ANY_VARIABLE.isdisjoint(_reads(*iteration)),
     )
 
 

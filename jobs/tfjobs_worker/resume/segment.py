@@ -14,16 +14,16 @@ from . import clocks, user_source
 from .errors import BeingEnded, CannotCheckpoint, ReplayMismatch, reason_to_decline
 from .files.changes import FileChanges, SavedFiles
 from .growth import Growth, Upkeep
-from .handler import Fields
+from .handler import StateFields
 from .session import Session
 from .state.process_state import ProcessState
 from .state.snapshot import Snapshots
-from .state.verification import Digester, Digests, GlobalName, global_bindings
+from .state.verification import Digester, GlobalName, StateDigests, global_bindings
 from .store import FINAL
 
 _STATE = "state.pickle"
 _ARRAYS = "arrays.bin"
-Describe = Callable[[], tuple[Any, Fields]]
+Describe = Callable[[], tuple[Any, StateFields]]
 """Returns how far a segment has got, and a loop's variables. It may raise CannotCheckpoint."""
 
 
@@ -42,7 +42,7 @@ class _Header:
     journal: bytes
     exact: bool
     next_segment: int
-    """A loop that is taken up skips the segments that its earlier turns began."""
+    """A loop that is resumed skips the segments that its earlier iterations began."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Segment:
                 return "a part of the model" if is_late else self.graph.describe(number)
         return None
 
-    def restore(self, *, verify: bool = True, record: bool = True) -> Fields:
+    def restore(self, *, verify: bool = True, record: bool = True) -> StateFields:
         """Puts back what the segment had done, and returns the variables that were saved.
 
         Without `record`, the journal is left to an inner checkpoint that is still to be restored.
@@ -146,7 +146,7 @@ class Segment:
                 os.chdir(os.path.join(self.session.request.work_dir, header.directory))
                 pickle.load(file)
                 variables = self._snapshots.restore(file, arrays)
-                expected: Digests = pickle.load(file)
+                expected: StateDigests = pickle.load(file)
             header.process.restore(self._framework)
             if verify:
                 self._verify(expected, self._digests(variables, expected.globals))
@@ -163,7 +163,7 @@ class Segment:
         self._note_timing()
         return variables
 
-    def _digests(self, variables: Fields, assigned: Collection[GlobalName]) -> Digests:
+    def _digests(self, variables: StateFields, assigned: Collection[GlobalName]) -> StateDigests:
         snapshots = self._snapshots
         digester = Digester(
             snapshots.objects,
@@ -173,7 +173,7 @@ class Segment:
         )
         return digester.digests(dict(variables), assigned)
 
-    def _verify(self, expected: Digests, found: Digests) -> None:
+    def _verify(self, expected: StateDigests, found: StateDigests) -> None:
         names = [name for name, was in expected.variables.items() if found.variables[name] != was]
         names += [key[1] for key, was in expected.globals.items() if found.globals[key] != was]
         what = self._first_difference(found.objects, expected.objects)
@@ -216,7 +216,7 @@ class Segment:
         return is_due and self.can_be_saved
 
     def can_replace_inner_checkpoints(self) -> bool:
-        """Tells whether it can afford a checkpoint that spares a replay its earlier turns."""
+        """Tells whether it can afford a checkpoint that spares a replay its earlier iterations."""
         if not self.can_be_saved or self.session.has_checkpoints_ahead():
             return False
         return self._upkeep.is_affordable() and self._store.last_segment() > self.number

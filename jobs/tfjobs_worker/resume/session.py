@@ -15,7 +15,7 @@ from . import clocks, policy
 from .framework import Framework
 from .growth import Growth
 from .sealing import Seal
-from .store import Store
+from .store import CheckpointStore
 
 
 class OpenSegment(Protocol):
@@ -35,11 +35,13 @@ class Session:
     ) -> None:
         """`framework` is called only by a segment, so that a trial without any imports less."""
         self.request, self.recorder, self.framework = request, recorder, framework
-        self.store: Store | None = None
+        self.store: CheckpointStore | None = None
         if request.checkpoint_dir and recorder.in_main_process:
             clocks.note_start()
             seal = Seal.of(secrets.current(), salt=request.trial_id)
-            self.store = Store(Path(request.checkpoint_dir), request.checkpoint_disk_cap, seal)
+            self.store = CheckpointStore(
+                Path(request.checkpoint_dir), request.checkpoint_disk_cap, seal
+            )
         self.segments_begun = 0
         self.open_segments: list[OpenSegment] = []
         self.in_one_piece = False

@@ -37,7 +37,7 @@ def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.iterdir())
 
 
-class Store:
+class CheckpointStore:
     def __init__(self, folder: Path, disk_cap: int, seal: Seal | None) -> None:
         self._folder, self._disk_cap, self._seal = folder, disk_cap, seal
         self._steps: dict[int, list[int]] = defaultdict(list)

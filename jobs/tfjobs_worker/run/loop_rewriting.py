@@ -30,10 +30,10 @@ from .training_loops import (
 )
 
 # The capitals stand for the parts of the user's loop. The `else` clause moves out of the `with`
-# statement, since it is no part of any turn.
+# statement, since it is no part of any iteration.
 _FOR = """
 with HOOKS.watch(SITE, SOURCE):
-    for TARGET in HOOKS.turns():
+    for TARGET in HOOKS.iterations():
         BODY
     else:
         HOOKS.run_out()
@@ -41,7 +41,7 @@ with HOOKS.watch(SITE, SOURCE):
 """
 _WHILE = """
 with HOOKS.watch(SITE, HOOKS.for_ever()):
-    for () in HOOKS.turns():
+    for () in HOOKS.iterations():
         if not TEST:
             HOOKS.run_out()
             break
@@ -103,7 +103,7 @@ class _Rewriter(ast.NodeTransformer):
         return _filled_in(text.replace("SITE", str(self._sites[loop])), head, parts)
 
 
-class Project:
+class ProjectCompiler:
     """The modules that have been compiled, and those that their imports may lead to."""
 
     def __init__(self, folder: str) -> None:
@@ -165,7 +165,7 @@ def _imported(module: ast.Module) -> set[str]:
 def install(work_dir: str) -> None:
     if importlib.util.find_spec("numpy") is None:
         return  # Checkpoints need it, and nothing trains without it.
-    project = Project(work_dir)
+    project = ProjectCompiler(work_dir)
 
     @patch(SourceFileLoader, "get_code")
     def get_code(loader: SourceFileLoader, name: str) -> Any:

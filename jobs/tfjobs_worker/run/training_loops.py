@@ -103,7 +103,7 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
 
 
 def _scopes(node: ast.AST) -> Iterator[ast.AST]:
-    """Yields the module, and those of its functions whose loops can be taken up again."""
+    """Yields the module, and those of its functions whose loops can be resumed again."""
     if isinstance(node, ast.FunctionDef):
         decorators = " ".join(map(ast.unparse, node.decorator_list))
         if node.name in _PARTS_OF_A_STEP or _COMPILERS.search(decorators):
@@ -121,10 +121,10 @@ def _loops(module: ast.Module) -> Iterator[ast.For | ast.While]:
 
 
 def training_loops(module: ast.Module, names: TrainingNames) -> list[ast.For | ast.While]:
-    return [loop for loop in _loops(module) if names.are_called_in(_each_turn(loop))]
+    return [loop for loop in _loops(module) if names.are_called_in(_each_iteration(loop))]
 
 
-def _each_turn(loop: ast.For | ast.While) -> list[ast.AST]:
+def _each_iteration(loop: ast.For | ast.While) -> list[ast.AST]:
     return [loop.test, *loop.body] if isinstance(loop, ast.While) else [*loop.body]
 
 

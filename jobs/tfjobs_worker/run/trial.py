@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from .. import patching, user_code
 from ..diagnosis import probe
-from ..diagnosis.witness import Witness
+from ..diagnosis.stack_reporter import StackReporter
 from ..integrations import registry, seeding
 from ..integrations.imports import after_import, import_seconds
 from ..integrations.keras import capture
@@ -43,13 +43,13 @@ def run_trial(
     files: AttemptFiles,
     request: Request,
     gauges: Gauges,
-    witness: Witness,
+    reporter: StackReporter,
     examine: Examine = lambda _: None,
 ) -> NoReturn:
     """`examine` gets the exception that fails the trial, while the script's variables are alive."""
     code = 1
     try:
-        code = _run(files, request, gauges, witness, examine)
+        code = _run(files, request, gauges, reporter, examine)
     except BaseException as error:  # This is the worker's own fault, or a full disk.
         failures.print_traceback(error)
     finally:
@@ -57,7 +57,7 @@ def run_trial(
 
 
 def _run(
-    files: AttemptFiles, request: Request, gauges: Gauges, witness: Witness, examine: Examine
+    files: AttemptFiles, request: Request, gauges: Gauges, reporter: StackReporter, examine: Examine
 ) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     recorder = Recorder(files, request, gauges, is_main=True)
@@ -75,7 +75,7 @@ def _run(
             return failures.exit_code(error)
         failure = _failure(error, values, arrivals)
         if failure is not None:
-            return _report(session, witness, failure, examine)
+            return _report(session, reporter, failure, examine)
     else:
         if not recorder.in_main_process:
             return 0
@@ -126,11 +126,13 @@ def _failure(error: BaseException, values: Values, arrivals: Arrivals) -> BaseEx
     return None
 
 
-def _report(session: Session, witness: Witness, error: BaseException, examine: Examine) -> int:
+def _report(
+    session: Session, reporter: StackReporter, error: BaseException, examine: Examine
+) -> int:
     failures.print_traceback(error)
     ending = failures.classify(error, on_gpu=bool(session.request.gpus))
     if ending in (ScriptEnding.OUT_OF_MEMORY, ScriptEnding.GPU_OUT_OF_MEMORY):
-        witness.tell_of(error)
+        reporter.report_error(error)
     line, paths = failures.last_line(error), failures.missing_paths(error)
     frames = failures.own_frames(error)
     shown = [failures.describe(frame) for frame in frames[-_MOST_FRAMES:]]

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from ..diagnosis.witness import Witness
+from ..diagnosis.stack_reporter import StackReporter
 from ..integrations.imports import after_import
 from ..protocol import (
     MIB,
@@ -76,7 +76,7 @@ def _be_the_trial(files: AttemptFiles, request: Request, options: Foreground) ->
     gauges[Gauges.STARTED_AT] = time.monotonic()
     after_import("tensorflow", compare_versions)
     debugger.catch_breakpoints()
-    run_trial(files, request, gauges, Witness(files, request, gauges), after_traceback)
+    run_trial(files, request, gauges, StackReporter(files, request, gauges), after_traceback)
 
 
 _say = functools.partial(print, "tfjobs:", file=sys.stderr, flush=True)

@@ -24,7 +24,7 @@ class Output:
         self._search = PatternSearch(self._patterns, secrets.current())
         self._reader, self._writer = os.pipe()
         self._asking, self._asked = socket.socketpair()
-        self._trial_pid, self._turn = 0, threading.RLock()
+        self._trial_pid, self._lock = 0, threading.RLock()
 
     def redirect(self) -> None:
         """Sends this process's output into the pipe. The trial calls it."""
@@ -47,7 +47,7 @@ class Output:
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):  # The script may have replaced or closed it.
                     stream.flush()
-            with self._turn, suppress(OSError):  # The script may have closed every descriptor.
+            with self._lock, suppress(OSError):  # The script may have closed every descriptor.
                 self._asking.send(b"?")
                 self._asking.recv(1)
 

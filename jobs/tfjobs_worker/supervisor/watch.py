@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..diagnosis.witness import Witness
+from ..diagnosis.stack_reporter import StackReporter
 from ..integrations import matplotlib as figures
 from ..protocol import (
     GRACE_S,
@@ -41,8 +41,8 @@ from ..run.trial import run_trial
 from ..system import processes, secrets
 from ..system.memory import Gauges, find_cgroup, oom_kills, process_memory, tree_memory
 from ..tracking.tracker import Tracker
-from .lookout import Lookout
 from .output import Output
+from .stack_monitor import StackMonitor
 
 _TICK_S = 0.1
 # The host writes the metrics.parquet of a shorter attempt, which then need not import pyarrow.
@@ -79,23 +79,23 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
     processes.adopt_orphans()
     metrics_file.remove_stale_copy(request)
     output = Output(files, request)
-    witness = Witness(files, request, gauges)
+    reporter = StackReporter(files, request, gauges)
     tracker = Tracker(files, request, functools.cache(functools.partial(_note, files)))
     pid = os.fork()
     if pid == 0:
         processes.die_with_parent()
         processes.volunteer_for_oom_kill()
         output.redirect()
-        witness.listen()
+        reporter.listen()
         tracker.submit()
-        run_trial(files, request, gauges, witness)
+        run_trial(files, request, gauges, reporter)
     tracker.start(pid)
     keep_pandas_out()
 
     pump = threading.Thread(target=output.pump, daemon=True)
     pump.start()
-    lookout = Lookout(files, request, gauges, witness, pid)
-    watch = _Watch(files, request, gauges, lookout, tracker, pid)
+    monitor = StackMonitor(files, request, gauges, reporter, pid)
+    watch = _Watch(files, request, gauges, monitor, tracker, pid)
     process_exit = watch.until_the_trial_ends()
     if tracker.has_disturbed and not process_exit.stopped_for:
         process_exit = replace(process_exit, stopped_for=StopReason.DISTURBED)
@@ -130,12 +130,12 @@ class _Watch:
         files: AttemptFiles,
         request: Request,
         gauges: Gauges,
-        lookout: Lookout,
+        monitor: StackMonitor,
         tracker: Tracker,
         pid: int,
     ) -> None:
         self._files, self._request, self._gauges, self._pid = files, request, gauges, pid
-        self._lookout, self._tracker = lookout, tracker
+        self._monitor, self._tracker = monitor, tracker
         self._refresh: threading.Thread | None = None
         self._samples = Journal(files.memory)
         self._started = gauges[Gauges.STARTED_AT]
@@ -174,7 +174,7 @@ class _Watch:
         """Keeps an eye on memory meanwhile, since one tick is time enough to fill it."""
         due = time.monotonic() + _TICK_S
         while (left := due - time.monotonic()) > 0:
-            pause = left if self._stopped_for else min(self._lookout.glance(), left)
+            pause = left if self._stopped_for else min(self._monitor.glance(), left)
             if select.select([woken], [], [], pause)[0]:
                 os.read(woken, 4096)
                 return
@@ -199,7 +199,7 @@ class _Watch:
             self._refresh = threading.Thread(target=self._refresh_metrics, args=(elapsed,))
             self._refresh.start()
 
-        self._lookout.note_the_time(elapsed, self._tree)
+        self._monitor.note_the_time(elapsed, self._tree)
         if self._request.deadline_at is not None:
             self._gauges[Gauges.TIME_LEFT] = self._request.deadline_at - time.time()
 
@@ -256,7 +256,7 @@ class _Watch:
         if is_first:
             self._stopped_for, self._gauges[Gauges.IS_ENDING] = reason, True
             if reason is not StopReason.CANCELLED:
-                self._lookout.last_look(self._tree, patience_s=min(grace_s, _LAST_WORDS_S))
+                self._monitor.last_look(self._tree, patience_s=min(grace_s, _LAST_WORDS_S))
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
         if is_first:
             processes.signal_descendants(signal.SIGTERM if grace_s else signal.SIGKILL)

@@ -94,13 +94,16 @@ _NUMBERS = {  # Each call's number on x86-64 and on 64-bit Arm, which lacks the 
 }
 
 
-class _Machine(NamedTuple):
+class _Architecture(NamedTuple):
     column: int  # In `_NUMBERS`.
     audit_arch: int
     seccomp: int
 
 
-_MACHINES = {"x86_64": _Machine(0, 0xC000003E, 317), "aarch64": _Machine(1, 0xC00000B7, 277)}
+_MACHINES = {
+    "x86_64": _Architecture(0, 0xC000003E, 317),
+    "aarch64": _Architecture(1, 0xC00000B7, 277),
+}
 _OLDEST_LINUX = (5, 5)  # An earlier one cannot let a call go on.
 _X32 = 0x40000000  # The calls of x86-64's 32-bit interface have this bit.
 _AT_EMPTY_PATH = 0x1000
@@ -117,14 +120,14 @@ _NEW_DESCRIPTOR = struct.Struct("QIIII")
 _USUAL_PATH, _LONGEST_PATH = 256, 4096
 
 
-class Call(NamedTuple):
+class Syscall(NamedTuple):
     thread: int
     name: str
     arguments: list[int]
     follows_an_abandoned_one: bool  # Whether a signal has ended a pause since the call before.
 
 
-class Answer(NamedTuple):
+class SyscallAnswer(NamedTuple):
     """What a call is to return, in place of being made."""
 
     value: int = 0
@@ -141,7 +144,7 @@ def _release() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
-def _machine() -> _Machine:
+def _machine() -> _Architecture:
     system, release = os.uname(), _release()
     is_supported = sys.platform == "linux" and release >= _OLDEST_LINUX and sys.maxsize > 2**32
     if not is_supported or system.machine not in _MACHINES:
@@ -149,12 +152,12 @@ def _machine() -> _Machine:
     return _MACHINES[system.machine]
 
 
-def _names(machine: _Machine) -> dict[int, str]:
+def _names(machine: _Architecture) -> dict[int, str]:
     numbers = ((row[machine.column], name) for name, row in _NUMBERS.items())
     return {number: name for number, name in numbers if number is not None}
 
 
-def _program(machine: _Machine, names: Mapping[int, str]) -> bytes:
+def _program(machine: _Architecture, names: Mapping[int, str]) -> bytes:
     """Returns the filter in classic BPF. A jump names its target, or is None for the next step."""
     numbers = {name: number for number, name in names.items()}
     fstatat, set_handler = numbers.pop("newfstatat"), numbers.pop(SET_HANDLER)
@@ -208,7 +211,7 @@ def install_filter() -> int:
     return listener
 
 
-def serve(listener: int, take: Callable[[Call], Answer | None]) -> None:
+def serve(listener: int, take: Callable[[Syscall], SyscallAnswer | None]) -> None:
     """Gives each call to `take` while it is paused, until no filtered process is left."""
     machine = _machine()
     names, blank = _names(machine), bytes(_NOTIFICATION.size)
@@ -228,12 +231,12 @@ def serve(listener: int, take: Callable[[Call], Answer | None]) -> None:
         name = names.get(number, FOREIGN) if arch == machine.audit_arch else FOREIGN
         # The kernel numbers the calls, so one that was given up before it got here leaves a gap.
         answer = take(
-            Call(thread, name, arguments, not was_answered or next_key not in (None, key))
+            Syscall(thread, name, arguments, not was_answered or next_key not in (None, key))
         )
         next_key, was_answered = (key + 1) % 2**64, _respond(listener, key, answer)
 
 
-def _respond(listener: int, key: int, answer: Answer | None) -> bool:
+def _respond(listener: int, key: int, answer: SyscallAnswer | None) -> bool:
     """Returns whether the call was still waiting."""
     if answer is None:
         return _send(listener, _SEND, _RESPONSE.pack(key, 0, 0, _CONTINUE))
@@ -244,7 +247,7 @@ def _respond(listener: int, key: int, answer: Answer | None) -> bool:
         message = _NEW_DESCRIPTOR.pack(key, _AND_ANSWER, answer.descriptor, 0, flags)
         return _send(listener, _ADD_FD, message)
     except OSError as error:  # The caller may have too many files open.
-        return _respond(listener, key, Answer(error=error.errno or errno.EIO))
+        return _respond(listener, key, SyscallAnswer(error=error.errno or errno.EIO))
     finally:
         os.close(answer.descriptor)
 

@@ -23,7 +23,7 @@ class Interruptions:
     def __init__(self) -> None:
         self._has_a_risky_handler = False
 
-    def note_handler(self, call: seccomp.Call) -> None:
+    def note_handler(self, call: seccomp.Syscall) -> None:
         """Takes a paused call that sets a signal's handler."""
         number, address = call.arguments[0] & 0xFFFFFFFF, call.arguments[1]
         if not address:  # It only asks what the handler is.
@@ -38,7 +38,7 @@ class Interruptions:
                 return
         self._has_a_risky_handler = True
 
-    def may_have_failed_before(self, call: seccomp.Call) -> bool:
+    def may_have_failed_before(self, call: seccomp.Syscall) -> bool:
         """Returns whether an earlier call may have failed because it was paused."""
         return call.follows_an_abandoned_one and self._has_a_risky_handler
 

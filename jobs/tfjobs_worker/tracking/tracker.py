@@ -24,7 +24,7 @@ from ..protocol import AttemptFiles, Request, write_record
 from ..system import announcing, processes, seccomp
 from ..system.announcing import Use
 from ..system.installed import installed_folders
-from ..system.seccomp import Answer
+from ..system.seccomp import SyscallAnswer
 from . import connections
 from .accesses import CHANGES_LINKS, OPERANDS, Access, Action, Operand, opening
 from .interruptions import Interruptions
@@ -134,11 +134,13 @@ class Tracker:
         while True:
             message, (asking,), _, _ = socket.recv_fds(self._supervisors_end, _LONGEST_MESSAGE, 1)
             thread, _, path = os.fsdecode(message).partition(" ")
-            answer = self._guarded(self._hear, int(thread), path) or Answer(-1)
+            answer = self._guarded(self._hear, int(thread), path) or SyscallAnswer(-1)
             with suppress(OSError), open(asking, "wb", 0) as file:
                 file.write(b"%d" % (answer.error or answer.value))
 
-    def _guarded(self, handle: Callable[..., Answer | None], *arguments: object) -> Answer | None:
+    def _guarded(
+        self, handle: Callable[..., SyscallAnswer | None], *arguments: object
+    ) -> SyscallAnswer | None:
         """The trial would hang if this thread ended, and may go wrong if a call is passed over."""
         try:
             try:
@@ -159,7 +161,7 @@ class Tracker:
         self._unknown_because = self._unknown_because or reason
         self._view.copy_all(reason)
 
-    def _take(self, call: seccomp.Call) -> Answer | None:
+    def _take(self, call: seccomp.Syscall) -> SyscallAnswer | None:
         thread, name, arguments, _ = call
         if self.has_disturbed or self._interruptions.may_have_failed_before(call):
             # Nothing that follows from the failed call may reach a file or a checkpoint.
@@ -182,7 +184,7 @@ class Tracker:
             return answers[0]
         return None
 
-    def _take_operand(self, call: seccomp.Call, operand: Operand) -> Answer | None:
+    def _take_operand(self, call: seccomp.Syscall, operand: Operand) -> SyscallAnswer | None:
         thread, name, arguments, _ = call
         raw = self._memory.path_at(thread, arguments[operand.position])
         if name == "bind":  # Only a Unix socket's address has a path, after its family.
@@ -208,7 +210,7 @@ class Tracker:
             Access(path, use, operand.action, thread, None, name not in CHANGES_LINKS)
         )
 
-    def _access(self, access: Access) -> Answer | None:
+    def _access(self, access: Access) -> SyscallAnswer | None:
         # The host trusts that all else is unchanged, so even the worker's own writes count.
         is_recorded = access.thread not in self._unrecorded or access.action.is_a_change
         return self._view.take(access, is_recorded=is_recorded)
@@ -241,7 +243,7 @@ class Tracker:
             elif not connections.is_the_trials_own(address):
                 servers.add(address)
 
-    def _hear(self, thread: int, message: str) -> Answer | None:
+    def _hear(self, thread: int, message: str) -> SyscallAnswer | None:
         word, _, text = message.removeprefix(announcing.PREFIX).partition("/")
         view = self._view
         view.threads_heard_from.add(thread)
@@ -254,7 +256,7 @@ class Tracker:
         elif word in ("st_mtime_ns", "st_ctime_ns"):
             device, inode = map(int, text.split())
             value = None if thread in self._unrecorded else view.time_of(device, inode, word)
-            return Answer(value) if value else None
+            return SyscallAnswer(value) if value else None
         elif word == "call":
             return self._take_from_python(thread, *text.split(" ", 2))
         elif word == "glob":
@@ -271,7 +273,9 @@ class Tracker:
             view.take(Access(text, cast(Use, word), Action.LOOK, thread))
         return None
 
-    def _take_from_python(self, thread: int, name: str, number: str, text: str) -> Answer | None:
+    def _take_from_python(
+        self, thread: int, name: str, number: str, text: str
+    ) -> SyscallAnswer | None:
         """`number` is a file's flags, a socket's descriptor, or the operand's place in its call."""
         if name == "connect":
             self._connect(text, thread, int(number))

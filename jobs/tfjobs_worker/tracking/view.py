@@ -24,7 +24,7 @@ from ..protocol import AttemptFiles, Reads, Request
 from ..protocol.ignored import WRITERS_FOLDER, remove_loans
 from ..protocol.secrets import Secrets, with_texts_changed
 from ..system import seccomp
-from ..system.seccomp import Answer
+from ..system.seccomp import SyscallAnswer
 from .accesses import Access, Action
 from .externals import ExternalsLog, TimesLog
 from .lending import Lender
@@ -33,7 +33,7 @@ from .project_paths import ProjectPaths, as_folder
 from .refusal import Refusal
 from .writers import Writers
 
-_NOT_FOUND = Answer(error=errno.ENOENT)
+_NOT_FOUND = SyscallAnswer(error=errno.ENOENT)
 _MODULE_ENDINGS = (".py", ".pyc", ".so")
 _NEEDS_CONTENT = (Action.READ, Action.APPEND, Action.MODIFY)
 _O_PATH = getattr(os, "O_PATH", 0)
@@ -127,7 +127,7 @@ class View:
 
     # The calls themselves.
 
-    def take(self, access: Access, *, is_recorded: bool = True) -> Answer | None:
+    def take(self, access: Access, *, is_recorded: bool = True) -> SyscallAnswer | None:
         """Prepares for a call that is about to be made. Returns its result, if it is not to be."""
         real = self.paths.resolve(access.path, follows_links=access.follows_links)
         if is_recorded:
@@ -169,7 +169,7 @@ class View:
         if is_a_look and os.path.isfile(real):
             self._time_at(real, "st_mtime_ns")
 
-    def _in_the_copy(self, access: Access, real: str, is_recorded: bool) -> Answer | None:
+    def _in_the_copy(self, access: Access, real: str, is_recorded: bool) -> SyscallAnswer | None:
         name, lender, action = real[len(self._work) :], self._lender, access.action
         if is_recorded and name:
             self._may_ask_for_time(access, name, real)
@@ -200,7 +200,7 @@ class View:
         if os.path.exists(f"{original}-wal"):
             self.externals.found(f"{name}-wal", f"{original}-wal")
 
-    def _lend(self, access: Access, name: str) -> Answer | None:
+    def _lend(self, access: Access, name: str) -> SyscallAnswer | None:
         flags = access.open_flags
         try:
             only_reads = access.action is Action.READ and flags is not None
@@ -209,10 +209,12 @@ class View:
                 assert flags is not None
                 is_plain = not flags & (_O_PATH | os.O_DIRECTORY)
                 if is_plain and (descriptor := self._lender.open_original(name)) is not None:
-                    return Answer(descriptor=descriptor, close_on_exec=bool(flags & os.O_CLOEXEC))
+                    return SyscallAnswer(
+                        descriptor=descriptor, close_on_exec=bool(flags & os.O_CLOEXEC)
+                    )
             self._lender.make_a_copy(name)
         except (FileNotFoundError, PermissionError) as error:  # Plain Python would meet the same.
-            return Answer(error=error.errno or errno.EIO)
+            return SyscallAnswer(error=error.errno or errno.EIO)
         return None
 
     def _miss_ignored(
@@ -250,14 +252,14 @@ class View:
         if access.action.is_a_change:
             self.externals.writes_to_a_stand_in(key, real, access.action)
 
-    def _on_the_way_to_the_results(self, access: Access, real: str) -> Answer | None:
+    def _on_the_way_to_the_results(self, access: Access, real: str) -> SyscallAnswer | None:
         """That these folders exist says nothing, and would not hold once the project is moved."""
         is_listed = access.action is Action.READ and not _is_within(real, self._results)
         if is_listed and not _is_within(real, self._root) and self._outside.counts(real):
             return self._elsewhere(access, real)
         return None
 
-    def _in_the_original(self, access: Access, real: str) -> Answer | None:
+    def _in_the_original(self, access: Access, real: str) -> SyscallAnswer | None:
         """Takes a path in the user's own folder, which the trial knew or found by going upwards."""
         name = real[len(self._root) :]
         if is_clutter(name) or not self._outside.counts(real, is_own=True):
@@ -272,7 +274,7 @@ class View:
         self._keep_apart(access, real, name, self._writers_for(self._root))
         return None
 
-    def _in_outputs(self, access: Access, real: str, key: str, top: str) -> Answer | None:
+    def _in_outputs(self, access: Access, real: str, key: str, top: str) -> SyscallAnswer | None:
         self._keep_apart(access, real, key, self._writers_for(top))
         if access.action.is_a_change:
             self.externals.changes(key, real, access.action, is_an_output=True)
@@ -281,7 +283,7 @@ class View:
             self.externals.found(key, real, is_read=True)
         return None
 
-    def _elsewhere(self, access: Access, real: str) -> Answer | None:
+    def _elsewhere(self, access: Access, real: str) -> SyscallAnswer | None:
         temporary = self._outside.temporary_folder_of(real)
         claims = temporary and f"{temporary}{WRITERS_FOLDER}-{os.getuid()}"
         if claims and _is_within(real, f"{claims}/"):
@@ -295,7 +297,9 @@ class View:
             return _NOT_FOUND  # In a container of its own, it would not be there either.
         return self._on_the_host(access, real, real, writers)
 
-    def _on_the_host(self, access: Access, real: str, key: str, writers: Writers) -> Answer | None:
+    def _on_the_host(
+        self, access: Access, real: str, key: str, writers: Writers
+    ) -> SyscallAnswer | None:
         self._keep_apart(access, real, key, writers)
         if access.action in (Action.LOOK, *_NEEDS_CONTENT):
             self.externals.found(key, real, is_read=access.action in (Action.READ, Action.MODIFY))

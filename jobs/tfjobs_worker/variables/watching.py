@@ -28,7 +28,7 @@ _get, _iterate = os._Environ.__getitem__, os._Environ.__iter__
 def watch(files: AttemptFiles) -> None:
     """Starts watching. The trial's main process calls it."""
     os.environ[_TRIAL] = f"{os.getpid()} {files.folder}"
-    _Watch(files, os.getpid()).install()
+    _EnvironWatcher(files, os.getpid()).install()
 
 
 def watch_child_processes() -> None:
@@ -47,10 +47,10 @@ def join_the_trial() -> None:
         files = AttemptFiles(Path(folder))
         with suppress(OSError), unrecorded():  # It may run in a sandbox, or as another user.
             user_code.install(read_record(files.request, Request))
-            _Watch(files, int(pid)).install()
+            _EnvironWatcher(files, int(pid)).install()
 
 
-class _Watch:
+class _EnvironWatcher:
     def __init__(self, files: AttemptFiles, main_pid: int) -> None:
         self._files, self._main_pid = files, main_pid
         self._settled: set[str] = set()

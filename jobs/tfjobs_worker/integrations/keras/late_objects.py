@@ -21,7 +21,7 @@ from . import running_metrics
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _BuildRecipe:
     layers: list[Any]
     """The build configuration of each layer that was not built, if it is by now."""
     optimizers: list[list[int] | None]
@@ -39,7 +39,7 @@ def _instances(objects: Sequence[Any], bases: tuple[type, ...]) -> list[Any]:
     return [thing for thing in objects if issubclass(type(thing), bases)]
 
 
-class LateObjects:
+class KerasLateObjects:
     def __init__(self, objects: Sequence[Any]) -> None:
         self._objects, self._early = objects, set(map(id, objects))
         layers = _instances(objects, classes("layers.Layer"))
@@ -63,24 +63,24 @@ class LateObjects:
         found += [part for layer in self._unbuilt for part in layers_within(layer, recursive=True)]
         return list({id(part): part for part in found if id(part) not in self._early}.values())
 
-    def recipe(self) -> _Recipe:
+    def recipe(self) -> _BuildRecipe:
         positions = {}
         for position, variable in enumerate(self._trainable()):
             backing = getattr(variable, "_value", variable)
             for key in (id(variable), id(backing), getattr(backing, "_unique_id", None)):
                 positions[key] = position
-        return _Recipe(
+        return _BuildRecipe(
             [
                 _is_built(layer) and (layer.get_build_config() or self._built_from.get(id(layer)))
                 for layer in self._unbuilt
             ],
             [_optimized(optimizer, positions) for optimizer in self._unbuilt_optimizers],
             self._shapes(),
-            traces.bequeath(self._objects),
+            traces.traces_to_inherit(self._objects),
             list(map(running_metrics.read, self._models)),
         )
 
-    def build(self, recipe: _Recipe) -> None:
+    def build(self, recipe: _BuildRecipe) -> None:
         for layer, config in zip(self._unbuilt, recipe.layers, strict=True):
             self._built_from[id(layer)] = config
             if config and not _is_built(layer):

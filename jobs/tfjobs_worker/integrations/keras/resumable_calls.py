@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...resume.growth import Upkeep
-from ...resume.handler import Fields
+from ...resume.handler import StateFields
 from ...resume.nesting import begin_segment, end_segment
 from ...resume.segment import Extent, Segment
 from ...resume.session import Session
@@ -30,7 +30,7 @@ _single_passes = Upkeep()
 
 
 @dataclass(frozen=True)
-class _Progress:
+class _FitProgress:
     """What a checkpoint of a call says beside the state of its objects."""
 
     noisy_model: bool = False
@@ -115,7 +115,7 @@ def resumable_evaluate(session: Session, call: KerasCall, run: Callable[[], Any]
             _skip(segment, call)
             return segment.saved.scores
         scores = run()
-        segment.finish(lambda: (_Progress(scores=scores), Fields()))
+        segment.finish(lambda: (_FitProgress(scores=scores), StateFields()))
         return scores
 
 
@@ -161,7 +161,7 @@ class _Fit:
         segment.recycle_first_if_due()
         self._session.begin_fit()
         self._within = WithinEpochs(segment, call, lambda: self._describe()[0])
-        saved = self._within.saved.fit if self._within.saved else segment.saved or _Progress()
+        saved = self._within.saved.fit if self._within.saved else segment.saved or _FitProgress()
         if saved.call_id:
             self._recording.call_id = saved.call_id
         else:
@@ -180,7 +180,7 @@ class _Fit:
                 self._contexts.enter_context(randomness.fresh_kernel_seeds(place))
             history = call.run(recorder, keeper, **self._changed_arguments())
         progress = replace(self._progress(), stopped_early=call.model.stop_training)
-        segment.finish(lambda: (progress, Fields()))
+        segment.finish(lambda: (progress, StateFields()))
         return history
 
     def _changed_arguments(self) -> dict[str, int]:
@@ -190,12 +190,12 @@ class _Fit:
     def _may_stop_here(self) -> bool:
         return True
 
-    def _progress(self) -> _Progress:
+    def _progress(self) -> _FitProgress:
         traced = randomness.traced_random_ops - self._random_ops_before
         if traced["model"]:
             _noisy_models.add(self._call.model)
         in_model = self._call.model in _noisy_models
-        return _Progress(
+        return _FitProgress(
             noisy_model=in_model,
             noisy=in_model or bool(traced["data"]),
             call_id=self._recording.call_id,
@@ -248,9 +248,9 @@ class _Fit:
             self._segment.checkpoint(epoch + 1, self._describe, self._session.epochs)
         self._within.begin_epoch(epoch + 1, is_saved=is_due)
 
-    def _describe(self) -> tuple[_Progress, Fields]:
+    def _describe(self) -> tuple[_FitProgress, StateFields]:
         traces.require_up_to_date(self._call.model)
-        return self._progress(), Fields()
+        return self._progress(), StateFields()
 
 
 class _Keras2Fit(_Fit):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...patching import patch
 from ...resume.session import Session
-from ...system.turns import turn
+from ...system.file_lock import locked
 from ..imports import after_import, after_keras_import
 
 
@@ -40,7 +40,7 @@ def lock_downloads() -> None:
         def get_file(*args: Any, **kwargs: Any) -> Any:
             cache = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
             cache.mkdir(parents=True, exist_ok=True)
-            with turn(cache / ".tfjobs-download.lock"):
+            with locked(cache / ".tfjobs-download.lock"):
                 return get_file.original(*args, **kwargs)
 
     after_import("keras.src.utils.file_utils", guard)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...resume import policy
-from ...resume.handler import Fields
+from ...resume.handler import StateFields
 from ...resume.segment import Segment
 from . import feeding, running_metrics
 from .call import KerasCall
@@ -97,8 +97,8 @@ class WithinEpochs:
         elif self._segment.can_be_saved and self._segment.save(index, self._progress):
             self._session.recycle()
 
-    def _progress(self) -> tuple[BatchProgress, Fields]:
-        return BatchProgress(self._epoch, self._describe()), Fields()
+    def _progress(self) -> tuple[BatchProgress, StateFields]:
+        return BatchProgress(self._epoch, self._describe()), StateFields()
 
     def _obstacle(self, is_finite: bool) -> str | None:
         source = self._call.arguments["x"]

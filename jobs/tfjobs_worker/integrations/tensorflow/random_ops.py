@@ -55,7 +55,7 @@ class _Draws:
 
 
 @dataclass
-class _Owner:
+class _GraphOwner:
     """A model, another object with a `tf.function` as a method, or a plain `tf.function`.
 
     An object that is passed to a `tf.function` has one too, since it gets a graph of its own.
@@ -83,13 +83,15 @@ class _Calling(threading.local):
 
 
 _calling = _Calling()
-_owners: dict[int, _Owner] = {}
-_unowned = _Owner()  # It holds the ops that belong to no known object, which all segments share.
+_owners: dict[int, _GraphOwner] = {}
+_unowned = (
+    _GraphOwner()
+)  # It holds the ops that belong to no known object, which all segments share.
 
 
-def _owner(thing: Any) -> _Owner:
+def _owner(thing: Any) -> _GraphOwner:
     if id(thing) not in _owners:
-        _owners[id(thing)] = _Owner(has_weights=hasattr(type(thing), "variables"))
+        _owners[id(thing)] = _GraphOwner(has_weights=hasattr(type(thing), "variables"))
         weakref.finalize(thing, _owners.pop, id(thing), None).atexit = False
     return _owners[id(thing)]
 

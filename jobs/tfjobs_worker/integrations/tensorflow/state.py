@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...resume.errors import NotUnderstood
-from ...resume.handler import Fields, Handler, LibraryType, constant
+from ...resume.handler import Handler, LibraryType, StateFields, constant
 from ...resume.state.attributes import ATTRIBUTES, attribute_handler, instance_dict
 from ...resume.state.catalogue import find_class
 from ...resume.state.spelling import array_summary
@@ -108,7 +108,7 @@ def is_a_setting(holder: Any, name: str) -> bool:
 _SETTINGS = attribute_handler(is_a_setting)
 
 
-def _restore_settings(holder: Any, saved: Fields) -> None:
+def _restore_settings(holder: Any, saved: StateFields) -> None:
     assert _SETTINGS.restore is not None
     _SETTINGS.restore(holder, saved)
     for _, value in saved:
@@ -134,7 +134,7 @@ def _structure(holder: Any) -> Any:
     rules = (getattr(w, name, None) for w in weights for name in ("regularizer", "constraint"))
     return (
         tuple(layers_within(holder, recursive=False)),
-        Fields((name, compiled.get(name)) for name in ("loss", "loss_weights")),
+        StateFields((name, compiled.get(name)) for name in ("loss", "loss_weights")),
         _compiled_metrics((compiled.get("metrics"), compiled.get("weighted_metrics"))),
         (own.get("_learning_rate"), own.get("_fn"), *filter(None, rules)),
     )
@@ -176,7 +176,7 @@ def _restore_csv_logger(logger: Any, saved: Any) -> None:
 def _tensorboard_state(callback: Any) -> Any:
     for writer in getattr(callback, "_writers", {}).values():
         writer.flush()
-    return Fields(pair for pair in ATTRIBUTES.read(callback) if isinstance(pair[1], int | str))
+    return StateFields(pair for pair in ATTRIBUTES.read(callback) if isinstance(pair[1], int | str))
 
 
 def _discard_new_run(callback: Any) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 
 from ...patching import patch, patch_inherited
 from ...resume.errors import CannotCheckpoint
-from ...resume.handler import Fields, Handler, constant
+from ...resume.handler import Handler, StateFields, constant
 from ...resume.session import Session
 from ...resume.state.attributes import USERS_ATTRIBUTES
 from ...resume.state.catalogue import Catalogue
@@ -65,7 +65,7 @@ def _traces_of(owner: Any) -> dict[str, Trace]:
     return _by_owner[id(owner)]
 
 
-def bequeath(objects: Sequence[Any]) -> Inheritance:
+def traces_to_inherit(objects: Sequence[Any]) -> Inheritance:
     return {n: _by_owner[id(thing)] for n, thing in enumerate(objects) if id(thing) in _by_owner}
 
 
@@ -201,7 +201,7 @@ def _reachable_values(root: Any) -> Graph:
     def for_tracing(handler: Handler) -> Handler:
         if handler not in (SETTINGS, USERS_ATTRIBUTES):
             return replace(handler, may_differ=False, constant=True)
-        return constant(lambda o: Fields(p for p in handler.read(o) if is_captured(o, *p)))
+        return constant(lambda o: StateFields(p for p in handler.read(o) if is_captured(o, *p)))
 
     def handlers(thing: Any) -> tuple[Handler, ...]:
         return tuple(for_tracing(h) for h in catalogue.handlers(thing) if h not in _NOT_CAPTURED)

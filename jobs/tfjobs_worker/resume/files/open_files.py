@@ -15,7 +15,7 @@ TYPES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRand
 _AT_THE_END = -1
 
 
-class _Position(NamedTuple):
+class _FilePosition(NamedTuple):
     offset: int | None
     """None for a closed file."""
     content: bytes | None = None
@@ -35,9 +35,9 @@ def _is_a_stream(file: Any) -> bool:
     return not file.closed and (file.fileno() <= 2 or file.name == os.devnull)
 
 
-def _position(file: Any) -> _Position | None:
+def _position(file: Any) -> _FilePosition | None:
     if file.closed:
-        return _Position(None)
+        return _FilePosition(None)
     if _is_a_stream(file):
         return None
     if type(getattr(file, "buffer", file)) not in TYPES:
@@ -49,18 +49,18 @@ def _position(file: Any) -> _Position | None:
     except OSError as error:
         raise NotUnderstood(file, "whose position is hidden by `next`; use `readline`") from error
     if not file.writable():
-        return _Position(offset)
+        return _FilePosition(offset)
     file.flush()
     size = os.fstat(file.fileno()).st_size
     if _is_kept(file):
         # A log's length may depend on the time, so a replay need not have written just as much.
-        return _Position(_AT_THE_END if offset == size else offset)
+        return _FilePosition(_AT_THE_END if offset == size else offset)
     if not file.readable():
         raise NotUnderstood(file, "which it writes outside its working folder")
-    return _Position(offset, os.pread(file.fileno(), size, 0))
+    return _FilePosition(offset, os.pread(file.fileno(), size, 0))
 
 
-def _restore(file: Any, saved: _Position) -> None:
+def _restore(file: Any, saved: _FilePosition) -> None:
     if saved.offset is None:
         file.close()
         return
@@ -81,13 +81,13 @@ def recreate(file: Any) -> Any:
     """Returns, as `__reduce__` would, how to open again a file that training has opened."""
     encoding = getattr(file, "encoding", None)
     if file.closed:
-        return _reopen, (os.devnull, file.name, file.mode, encoding, _Position(None))
+        return _reopen, (os.devnull, file.name, file.mode, encoding, _FilePosition(None))
     if _is_a_stream(file) or not _is_kept(file) or (encoding and file.readable()):
         raise NotUnderstood(file, "which it opened while training")
     return _reopen, (os.path.relpath(file.name), file.name, file.mode, encoding, _position(file))
 
 
-def _reopen(path: str, name: Any, mode: str, encoding: str | None, position: _Position) -> Any:
+def _reopen(path: str, name: Any, mode: str, encoding: str | None, position: _FilePosition) -> Any:
     def keeping_the_content(_: Any, flags: int) -> int:
         return os.open(path, flags & ~(os.O_TRUNC | os.O_EXCL))
 

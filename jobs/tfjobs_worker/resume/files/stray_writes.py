@@ -13,20 +13,20 @@ from ... import user_code
 from .. import user_source
 
 
-class Written(dict[str, str]):
+class WrittenPaths(dict[str, str]):
     """Paths, each with the line that opened it."""
 
 
-_watching: weakref.WeakValueDictionary[int, Written] = weakref.WeakValueDictionary()
+_watching: weakref.WeakValueDictionary[int, WrittenPaths] = weakref.WeakValueDictionary()
 # These write what they are told to. Other libraries write caches and logs of their own.
 _WRITE_FOR_THEIR_CALLER = sys.stdlib_module_names - {"importlib", "logging"}
 _WRITE_FOR_THEIR_CALLER |= {"numpy", "pandas", "joblib", "keras", "tf_keras"}
 
 
-def start_watching() -> Written:
+def start_watching() -> WrittenPaths:
     """Returns a live view of the paths opened from now on."""
     _install()
-    written = Written()
+    written = WrittenPaths()
     _watching[id(written)] = written
     return written
 

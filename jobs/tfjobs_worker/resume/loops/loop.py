@@ -1,7 +1,7 @@
-"""A running `for` or `while` loop as a segment, which can be taken up between two turns.
+"""A running `for` or `while` loop as a segment, which can be resumed between two iterations.
 
-Segments nest. A loop's checkpoint stands for all that its earlier turns did, and the calls and
-loops of the turn in progress have their own. Where a loop cannot be saved, those go on without it.
+Segments nest. A loop's checkpoint stands for all that its earlier iterations did, and the calls and
+loops of the running one have their own. Where a loop cannot be saved, those go on without it.
 """
 
 from __future__ import annotations
@@ -17,24 +17,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import CannotCheckpoint
-from ..handler import Fields
+from ..handler import StateFields
 from ..liveness import Names
 from ..nesting import begin_segment, end_segment
 from ..segment import Extent, Segment
 from ..session import Session
 from ..state import generators, printing, shuffled_orders
 from .measures import LoopMeasures
-from .pacing import Turns
+from .pacing import Iterations
 from .rounds import Rounds
 from .text import LoopSite, loop_text
 from .variables import Variables
 
 _ITEM = "the next item"  # No variable can have this name.
-_ITERATOR = "another range of turns"
+_ITERATOR = "another range of iterations"
 
 
 @dataclass(frozen=True)
-class _Progress:
+class _LoopProgress:
     drawn: int
     """How many items have been drawn from the iterator."""
     is_exhausted: bool
@@ -47,19 +47,19 @@ class _Progress:
 
 
 def _length(parts: list[Any]) -> int:
-    """Returns how many turns are to come, or 0 if none of the iterators says."""
+    """Returns how many iterations are to come, or 0 if none of the iterators says."""
     bars = (getattr(part, "gi_frame", None) for part in parts)
     totals = [getattr(frame.f_locals.get("self"), "total", 0) for frame in bars if frame]
     hints = (operator.length_hint(part) for part in parts if hasattr(part, "__length_hint__"))
     return min((n for n in (*totals, *hints) if type(n) is int and n > 0), default=0)
 
 
-class Loop:
+class ResumableLoop:
     def __init__(
         self, session: Session, frame: types.FrameType, site: LoopSite, iterator: Iterator[Any]
     ) -> None:
         self._session, self._text = session, loop_text(site)
-        self._variables, self._turns = Variables(frame, self._text), Turns(iterator)
+        self._variables, self._iterations = Variables(frame, self._text), Iterations(iterator)
         self._parts = generators.parts_of(iterator)
         self._drawn_from = self._variables.drawn_generators()
         self._is_rounds = any(type(part) is Rounds for part in self._parts)
@@ -73,7 +73,7 @@ class Loop:
         self._logs_before: set[str] = set()
         self._fits_before, self._drawings_before = session.fits, session.framework().open_drawings()
 
-    def turns(self) -> Iterable[Any]:
+    def iterations(self) -> Iterable[Any]:
         session, first = self._session, list[Any]()
         segment = self._segment = None if self._declined else self._begin_segment()
         if self._is_rounds:
@@ -85,14 +85,16 @@ class Loop:
             segment.recycle_first_if_due()
         if self._is_skipped:
             return ()
-        self._measures.begin(self._turns.drawn - len(first))
-        return self._turns.paced(first, self._between_turns, singly=self._measures.is_each_turn)
+        self._measures.begin(self._iterations.drawn - len(first))
+        return self._iterations.paced(
+            first, self._between_iterations, singly=self._measures.is_each_iteration
+        )
 
     def _begin_segment(self) -> Segment | None:
         session, record = self._session, self._measures.record
         if session.store and session.store.has(session.segments_begun) and not self._is_rounds:
             session.recorder.fact(resumed_a_loop=True)
-        is_optional = not (self._measures.is_each_turn or record.grew_much)
+        is_optional = not (self._measures.is_each_iteration or record.grew_much)
         upkeep = record.upkeep if is_optional else None
         segment = begin_segment(session, self._extent, self._decline, upkeep)
         if segment is not None:
@@ -124,13 +126,13 @@ class Loop:
             self._declined = reason
 
     def _restore(self, segment: Segment) -> list[Any]:
-        """Returns the item of the next turn, if there is one."""
-        saved: _Progress = segment.saved
+        """Returns the item of the next iteration, if there is one."""
+        saved: _LoopProgress = segment.saved
         self._wind_forward(saved)
         variables = dict(segment.restore())
-        self._turns.count_as_drawn(saved.drawn)
+        self._iterations.count_as_drawn(saved.drawn)
         first = [variables.pop(_ITEM)] if _ITEM in variables else []
-        self._variables.assign(Fields(variables.items()))
+        self._variables.assign(StateFields(variables.items()))
         self.has_run_out = saved.has_run_out
         framework, place = self._session.framework(), f"{segment.number}/{segment.saved_step}"
         self._contexts.enter_context(
@@ -138,12 +140,12 @@ class Loop:
         )
         return first
 
-    def _wind_forward(self, saved: _Progress) -> None:
+    def _wind_forward(self, saved: _LoopProgress) -> None:
         session = self._session
         begun_before = session.segments_begun
         try:
             if any(type(part) is types.GeneratorType for part in self._parts):
-                deque(self._turns.take(saved.drawn + saved.is_exhausted), maxlen=0)
+                deque(self._iterations.take(saved.drawn + saved.is_exhausted), maxlen=0)
             for (_, generator), count in zip(self._drawn_from, saved.draws, strict=True):
                 generators.wind_forward(generator, count)
             shuffled_orders.reorder(self._generators(), saved.orders)
@@ -151,41 +153,46 @@ class Loop:
             session.mismatch(f"the generator of {self._text.place} failed with {error!r}")
         if session.segments_begun != begun_before:
             session.mismatch(f"the generator of {self._text.place} trained again")
-        if self._turns.drawn not in (0, saved.drawn):
+        if self._iterations.drawn not in (0, saved.drawn):
             session.mismatch(f"the generator of {self._text.place} had another length")
 
-    def _between_turns(self, now: float) -> list[Any]:
+    def _between_iterations(self, now: float) -> list[Any]:
         """Returns the next item, if a checkpoint had to draw it."""
         measures, segment, session = self._measures, self._segment, self._session
         if not measures.is_due(now):
             return []
-        measures.measure(self._turns.drawn)
+        measures.measure(self._iterations.drawn)
         growth, item = measures.record.growth, []
         is_due = segment and (segment.is_due(growth) or segment.can_replace_inner_checkpoints())
-        # With the item in hand a turn is sure to follow, so what that overwrites need not be saved.
-        if segment and is_due and (item := list(self._turns.take(1))):
+        # With the item drawn, an iteration must follow, so what it overwrites need not be saved.
+        if segment and is_due and (item := list(self._iterations.take(1))):
             needed = self._text.variables.between_rounds
-            segment.checkpoint(self._turns.drawn, lambda: self._describe(needed, item), growth)
+            segment.checkpoint(self._iterations.drawn, lambda: self._describe(needed, item), growth)
         if self._declined and session.wants_to_recycle(growth):
             session.decline_recycle(f"in the loop at {self._text.place}, {self._declined}")
         return item
 
-    def _describe(self, names: Names, item: list[Any]) -> tuple[_Progress, Fields]:
+    def _describe(self, names: Names, item: list[Any]) -> tuple[_LoopProgress, StateFields]:
         assert self._segment is not None
         framework = self._session.framework()
-        # Where its fits can be skipped instead, a replay of the turns draws the figure whole.
+        # Where its fits can be skipped instead, a replay of the iterations draws the figure whole.
         has_fits = self._session.fits > self._fits_before and not self._is_rounds
         if has_fits and framework.open_drawings() > self._drawings_before:
             raise CannotCheckpoint("it draws on a figure that stays open")
         if logs := printing.log_files() ^ self._logs_before:
             raise CannotCheckpoint(f"it begins or ceases to log to {os.path.basename(min(logs))}")
         positions = framework.random_positions(self._segment.graph.objects)
-        turns, draws = self._turns, [generators.draws(source) for _, source in self._drawn_from]
-        orders = shuffled_orders.orders_in(self._generators())
-        progress = _Progress(
-            turns.drawn, turns.is_exhausted, draws, orders, self.has_run_out, positions
+        iterations, draws = (
+            self._iterations,
+            [generators.draws(source) for _, source in self._drawn_from],
         )
-        return progress, Fields([*self._variables.to_save(names), *((_ITEM, one) for one in item)])
+        orders = shuffled_orders.orders_in(self._generators())
+        progress = _LoopProgress(
+            iterations.drawn, iterations.is_exhausted, draws, orders, self.has_run_out, positions
+        )
+        return progress, StateFields(
+            [*self._variables.to_save(names), *((_ITEM, one) for one in item)]
+        )
 
     def run_out(self) -> None:
         self.has_run_out |= not self._is_skipped
@@ -194,20 +201,20 @@ class Loop:
         if self._is_skipped:
             return
         if self._measures.is_due(time.monotonic()):
-            self._measures.measure(self._turns_done())
+            self._measures.measure(self._iterations_done())
         if self._segment:
             self._segment.finish(lambda: self._describe(self._text.variables.afterwards, []))
 
-    def _turns_done(self) -> int:
-        """A `while` loop that runs out has drawn for one more turn than it made."""
-        return self._turns.drawn - (self.has_run_out and not self._turns.is_exhausted)
+    def _iterations_done(self) -> int:
+        """A `while` loop that runs out has drawn for one more iteration than it made."""
+        return self._iterations.drawn - (self.has_run_out and not self._iterations.is_exhausted)
 
     def close(self) -> None:
         session = self._session
         if self._is_rounds:
             session.in_one_piece = session.recorder.in_a_round = False
         self._contexts.close()
-        self._measures.close(0 if self._is_skipped else self._turns_done())
+        self._measures.close(0 if self._is_skipped else self._iterations_done())
         end_segment(session, self._segment)
-        self._turns.close()
+        self._iterations.close()
         del self._segment, self._variables, self._parts, self._drawn_from

@@ -14,7 +14,7 @@ from .rounds import Rounds
 from .text import LoopSite
 
 if TYPE_CHECKING:
-    from .loop import Loop
+    from .loop import ResumableLoop
 
 
 class _Unwatched:
@@ -24,7 +24,7 @@ class _Unwatched:
         self._waiting = [source]
         self.has_run_out = False
 
-    def turns(self) -> Iterable[Any]:
+    def iterations(self) -> Iterable[Any]:
         return self._waiting.pop()  # Only the `for` statement holds it, as in plain Python.
 
     def run_out(self) -> None:
@@ -37,7 +37,7 @@ class _Unwatched:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.loops: list[Loop | _Unwatched] = []
+        self.loops: list[ResumableLoop | _Unwatched] = []
         self.last_has_run_out = False
 
 
@@ -46,7 +46,7 @@ _sites: list[LoopSite] = []
 
 
 class _Running:
-    def __init__(self, loop: Loop | _Unwatched) -> None:
+    def __init__(self, loop: ResumableLoop | _Unwatched) -> None:
         self._loop = loop
 
     def __enter__(self) -> None:
@@ -71,13 +71,13 @@ def watch(site: int, source: Iterable[Any]) -> _Running:
     iterator = iter(source)
     if not _sites[site].trains and Rounds not in map(type, generators.parts_of(iterator)):
         return _Running(_Unwatched(iterator))
-    from .loop import Loop
+    from .loop import ResumableLoop
 
-    return _Running(Loop(session, sys._getframe(1), _sites[site], iterator))
+    return _Running(ResumableLoop(session, sys._getframe(1), _sites[site], iterator))
 
 
 def for_ever() -> Iterator[tuple[()]]:
-    """Returns the source of a `while` loop's turns."""
+    """Returns the source of a `while` loop's iterations."""
     return itertools.repeat(())
 
 
@@ -86,8 +86,8 @@ def count_draw(source: Any) -> Any:
     return source
 
 
-def turns() -> Iterable[Any]:
-    return _thread.loops[-1].turns()
+def iterations() -> Iterable[Any]:
+    return _thread.loops[-1].iterations()
 
 
 def run_out() -> None:

@@ -1,4 +1,4 @@
-"""Measuring a loop's turns: their memory, their time, and the trial's progress."""
+"""Measuring a loop's iterations: their memory, their time, and the trial's progress."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..growth import Growth, Upkeep
 from ..session import Session
 from .text import LoopText
 
-_MEASURED_SINGLY = 64  # After that many measures, quick turns are measured together.
+_MEASURED_SINGLY = 64  # After that many measures, quick iterations are measured together.
 _MEASURE_EVERY_S = 0.1
 _UNSEEN_SHARE = 0.02  # It measures sooner where that share of the limit would be used up meanwhile.
 _SAMPLE_EVERY_S = 0.5
@@ -29,7 +29,7 @@ class Record:
     measures: int = 0
     measure_at: float = 0.0
     sampled_at: float = 0.0
-    unsampled_turns: int = 0
+    unsampled_iterations: int = 0
     unsampled_s: float = 0.0
 
 
@@ -38,9 +38,9 @@ _running: list[LoopMeasures] = []
 
 
 class LoopMeasures:
-    """A turn is a *step*, like an epoch, if its loop is the outermost or is one over epochs.
+    """An iteration is a *step*, like an epoch, if its loop is the outermost or is one over epochs.
 
-    A turn that has epochs within it is measured by those instead.
+    An iteration that has epochs within it is measured by those instead.
     """
 
     _epoch_loops: ClassVar[int] = 0  # How many loops over epochs have begun.
@@ -53,64 +53,64 @@ class LoopMeasures:
         self._has_steps = is_rounds or text.is_over_epochs or not _running
         request = session.request
         is_counted = self._has_steps and bool(request.recycle_every or request.step_limit)
-        self.is_each_turn = is_rounds or is_counted
+        self.is_each_iteration = is_rounds or is_counted
         LoopMeasures._epoch_loops += text.is_over_epochs
         self._level_before = self.record.growth.levels[-1]
         _running.append(self)
         self.begin(0)
 
-    def begin(self, turns_done: int) -> None:
-        self._done, self._began = turns_done, time.monotonic()
+    def begin(self, iterations_done: int) -> None:
+        self._done, self._began = iterations_done, time.monotonic()
         self._sources_before = self._sources_of_epochs()
         if self._has_steps:
             gauges = self._session.recorder.gauges
-            gauges[Gauges.EPOCH], gauges[Gauges.EPOCHS] = turns_done, self._total or -1
+            gauges[Gauges.EPOCH], gauges[Gauges.EPOCHS] = iterations_done, self._total or -1
 
     def _sources_of_epochs(self) -> int:
         return self._session.fits + LoopMeasures._epoch_loops
 
     def is_due(self, now: float) -> bool:
         record = self.record
-        is_early = self.is_each_turn or record.measures < _MEASURED_SINGLY
+        is_early = self.is_each_iteration or record.measures < _MEASURED_SINGLY
         return is_early or now > record.measure_at
 
-    def measure(self, turns_done: int) -> None:
+    def measure(self, iterations_done: int) -> None:
         session, record, now = self._session, self.record, time.monotonic()
-        turns = turns_done - self._done
-        if turns <= 0:
+        iterations = iterations_done - self._done
+        if iterations <= 0:
             return
         session.measure(record.growth)
         record.measures, record.measure_at = record.measures + 1, now + self._pause_s(now)
         has_epochs = self._sources_of_epochs() > self._sources_before and not self._is_rounds
         if not has_epochs and not session.has_checkpoints_ahead():
             session.set_replaying(False)
-            session.steps += turns if self._has_steps else 0
-            self._sample(turns, now)
-        self.begin(turns_done)
+            session.steps += iterations if self._has_steps else 0
+            self._sample(iterations, now)
+        self.begin(iterations_done)
 
     def _pause_s(self, now: float) -> float:
         *_, before, after = self.record.growth.levels
         allowed = _UNSEEN_SHARE * self._session.request.memory_limit
         return min(_MEASURE_EVERY_S, (now - self._began) * allowed / max(after - before, 1))
 
-    def _sample(self, turns: int, now: float) -> None:
+    def _sample(self, iterations: int, now: float) -> None:
         record = self.record
-        record.unsampled_turns += turns
+        record.unsampled_iterations += iterations
         record.unsampled_s += now - self._began
-        is_early = self.is_each_turn or record.measures <= _MEASURED_SINGLY
+        is_early = self.is_each_iteration or record.measures <= _MEASURED_SINGLY
         if is_early or now - record.sampled_at > _SAMPLE_EVERY_S:
-            self._session.recorder.sample_after_turns(
+            self._session.recorder.sample_after_iterations(
                 self._text.place,
                 record.unsampled_s,
-                count=record.unsampled_turns,
+                count=record.unsampled_iterations,
                 depth=self._depth,
                 is_step=self._has_steps,
             )
-            record.sampled_at, record.unsampled_turns, record.unsampled_s = now, 0, 0.0
+            record.sampled_at, record.unsampled_iterations, record.unsampled_s = now, 0, 0.0
 
-    def close(self, turns_done: int) -> None:
+    def close(self, iterations_done: int) -> None:
         _running.remove(self)
         record, limit = self.record, self._session.request.memory_limit
-        record.unsampled_turns += max(turns_done - self._done, 0)
+        record.unsampled_iterations += max(iterations_done - self._done, 0)
         grown = record.growth.levels[-1] - self._level_before
         record.grew_much = policy.is_worth_giving_back(grown, limit)

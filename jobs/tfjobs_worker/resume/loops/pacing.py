@@ -1,4 +1,4 @@
-"""Handing out a loop's items in stretches, so that cheap turns cost little to watch."""
+"""Checks memory once for a batch of iterations, to keep fast loops fast."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from itertools import chain, compress, islice, repeat
 from typing import Any
 
 _RANGE_ITERATOR: type = type(iter(range(0)))
-_SHORT_STRETCH_S = 0.002
-_LONGEST_STRETCH = 256  # Turns that suddenly begin to leak go unseen for at most this many.
+_SHORT_BATCH_S = 0.002
+_LONGEST_BATCH = 256  # Iterations that suddenly begin to leak go unseen for at most this many.
 
 
-class Turns:
-    """Counts what is drawn from an iterator. Within a stretch, no code in Python runs."""
+class Iterations:
+    """Counts what is drawn from an iterator. Within a batch, no code in Python runs."""
 
     def __init__(self, iterator: Iterator[Any]) -> None:
         # A range counts down by itself. Any other iterator uses up a ticket for each item.
@@ -47,10 +47,10 @@ class Turns:
     def paced(
         self, first: Iterable[Any], between: Callable[[float], Iterable[Any]], *, singly: bool
     ) -> Iterator[Any]:
-        """`between` is called with the time after each stretch, and returns items that it drew."""
-        return chain.from_iterable(self._stretches(first, between, singly))
+        """`between` is called with the time after each batch, and returns items that it drew."""
+        return chain.from_iterable(self._batches(first, between, singly))
 
-    def _stretches(
+    def _batches(
         self, first: Iterable[Any], between: Callable[[float], Iterable[Any]], singly: bool
     ) -> Iterator[Iterable[Any]]:
         length, began, drawn = 1, time.monotonic(), first
@@ -59,8 +59,8 @@ class Turns:
             if self._fell_short:
                 break
             now = time.monotonic()
-            is_short = now - began < _SHORT_STRETCH_S and not singly
-            length = min(2 * length, _LONGEST_STRETCH) if is_short else max(length // 4, 1)
+            is_short = now - began < _SHORT_BATCH_S and not singly
+            length = min(2 * length, _LONGEST_BATCH) if is_short else max(length // 4, 1)
             began, drawn = now, between(now)
         self.is_exhausted = True
 

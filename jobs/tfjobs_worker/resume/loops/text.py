@@ -24,7 +24,7 @@ class LoopSite:
     """The module as it was compiled. A script may write its file anew."""
     line: int
     trains: bool
-    """If not, it is watched only when its turns come from `rounds`."""
+    """If not, it is watched only when its iterations come from `rounds`."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class LoopText:
     place: str
     variables: LoopVariables
     is_over_epochs: bool
-    """Its own variables call a turn an epoch or an episode."""
+    """Its own variables call an iteration an epoch or an episode."""
     only_drawn_from: frozenset[str]
     """The variables that it uses in no other way than as the argument of `next`."""
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...recording import places
-from ..handler import Fields
+from ..handler import StateFields
 from ..state.code_state import module_members
 from ..state.write_only import DROPPED, lightened_item
 from .text import LoopText
@@ -28,17 +28,17 @@ class Variables:
         outer = {n: value for n, value in self._frame.f_globals.items() if n not in self._own}
         return outer | places.look_up(self._frame, self._own)
 
-    def values(self, names: Iterable[str]) -> Fields:
+    def values(self, names: Iterable[str]) -> StateFields:
         scope = self._scope()
-        return Fields((name, scope[name]) for name in sorted(names) if name in scope)
+        return StateFields((name, scope[name]) for name in sorted(names) if name in scope)
 
-    def to_save(self, needed: Collection[str]) -> Fields:
+    def to_save(self, needed: Collection[str]) -> StateFields:
         """Returns all that the loop assigns. Of those not needed, only the cheap ones are kept.
 
         The source does not show every reader: another module, or a name within a text. The rest are
         therefore marked as dropped, so that none is read with its value from before the loop.
         """
-        return Fields(
+        return StateFields(
             (
                 n,
                 value
@@ -48,13 +48,13 @@ class Variables:
             for n, value in self.values(self._text.variables.assigned)
         )
 
-    def drawn_generators(self) -> Fields:
+    def drawn_generators(self) -> StateFields:
         """Returns the generators that the loop only calls `next` on."""
         found = self.values(self._text.only_drawn_from)
-        return Fields(pair for pair in found if type(pair[1]) is types.GeneratorType)
+        return StateFields(pair for pair in found if type(pair[1]) is types.GeneratorType)
 
-    def inputs(self) -> tuple[Fields, Fields]:
-        """Returns all else that a turn can reach of what exists before it."""
+    def inputs(self) -> tuple[StateFields, StateFields]:
+        """Returns all else that an iteration can reach of what exists before it."""
         read, scope = self._text.variables.read, self._scope()
         names = {name[0] for name in read} - dict(self.drawn_generators()).keys()
         if self._text.variables.may_read_any:
@@ -63,7 +63,7 @@ class Variables:
             names.update(self._frame.f_code.co_varnames[:1])
         return self.values(names), module_members(read, scope)
 
-    def assign(self, saved: Fields) -> None:
+    def assign(self, saved: StateFields) -> None:
         """Is given what `to_save` returned. A variable that is missing there had been deleted."""
         deleted = dict(self.values(self._text.variables.assigned)).keys() - dict(saved).keys()
         local = self._frame.f_locals

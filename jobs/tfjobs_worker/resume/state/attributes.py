@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..handler import Fields, Handler
+from ..handler import Handler, StateFields
 from ..user_source import is_users_attribute
 from .write_only import DROPPED
 
@@ -59,14 +59,14 @@ def instance_dict(thing: Any) -> dict[str, Any]:
 def attribute_handler(wanted: Callable[[Any, str], bool] | None = None) -> Handler:
     """Returns a handler for all attributes, or for those that `wanted(owner, name)` picks."""
 
-    def read(owner: Any) -> Fields:
+    def read(owner: Any) -> StateFields:
         found = list(instance_dict(owner).items())
         for slot in _slots_of(owner):
             with suppress(AttributeError):
                 found.append((slot.__name__, slot.__get__(owner)))
-        return Fields(found if wanted is None else (f for f in found if wanted(owner, f[0])))
+        return StateFields(found if wanted is None else (f for f in found if wanted(owner, f[0])))
 
-    def restore(owner: Any, saved: Fields) -> None:
+    def restore(owner: Any, saved: StateFields) -> None:
         slots, now = {slot.__name__: slot for slot in _slots_of(owner)}, dict(read(owner))
         for name in now:
             slots[name].__delete__(owner) if name in slots else instance_dict(owner).pop(name)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ... import user_code
 from ..errors import CannotCheckpoint
-from ..handler import Fields, Handler, constant
+from ..handler import Handler, StateFields, constant
 from ..stateless import is_trusted_package
 from ..user_source import assignments, code_objects, is_followed
 from .write_only import DROPPED
@@ -43,14 +43,14 @@ def _references(code: types.CodeType) -> tuple[tuple[DottedName, ...], tuple[str
     return tuple(sorted(set(map(tuple, names)))), tuple(imports)
 
 
-def globals_used(code: types.CodeType, scope: Mapping[str, Any]) -> Fields:
+def globals_used(code: types.CodeType, scope: Mapping[str, Any]) -> StateFields:
     names = dict.fromkeys(dotted[0] for dotted in _references(code)[0])
     if not _REACH_ANY_GLOBAL.isdisjoint(names):
         names = dict.fromkeys(name for name in scope if not name.startswith("__"))
-    return Fields((name, scope[name]) for name in names if name in scope)
+    return StateFields((name, scope[name]) for name in names if name in scope)
 
 
-def module_members(names: Iterable[DottedName], scope: Mapping[str, Any]) -> Fields:
+def module_members(names: Iterable[DottedName], scope: Mapping[str, Any]) -> StateFields:
     """Returns what names like `tracker.history` reach in installed code, where that is state.
 
     Nothing else of such a module or class is looked at.
@@ -66,14 +66,14 @@ def module_members(names: Iterable[DottedName], scope: Mapping[str, Any]) -> Fie
             is_assigned = is_data and name in assignments(attributes_only=True)
             if (is_assigned or not is_trusted) and not isinstance(value, types.ModuleType):
                 found.append((name, value))
-    return Fields(found)
+    return StateFields(found)
 
 
 def _package_of(owner: types.ModuleType | type) -> str:
     return owner.__module__ if isinstance(owner, type) else owner.__name__
 
 
-def _restore_globals(function: Any, saved: Fields) -> None:
+def _restore_globals(function: Any, saved: StateFields) -> None:
     scope = function.__globals__
     for name in dict(globals_used(function.__code__, scope)).keys() - dict(saved).keys():
         del scope[name]
@@ -82,8 +82,8 @@ def _restore_globals(function: Any, saved: Fields) -> None:
     )
 
 
-def closure_of(function: Any) -> Fields:
-    return Fields(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+def closure_of(function: Any) -> StateFields:
+    return StateFields(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 def _definition(function: Any) -> Any:
@@ -119,15 +119,15 @@ def _wrapped_functions(function: Any) -> Iterator[Any]:
             yield inner
 
 
-def _namespace(owner: Any) -> Fields:
-    return Fields(
+def _namespace(owner: Any) -> StateFields:
+    return StateFields(
         (name, value)
         for name, value in vars(owner).items()
         if isinstance(value, types.FunctionType) or not name.startswith(("__", "_abc_"))
     )
 
 
-def _restore_namespace(owner: Any, saved: Fields) -> None:
+def _restore_namespace(owner: Any, saved: StateFields) -> None:
     for name in dict(_namespace(owner)).keys() - dict(saved).keys():
         delattr(owner, name)
     for name, value in saved:
@@ -149,7 +149,7 @@ def _generator_position(generator: Any) -> Any:
     held = (*gc.get_referents(generator), *gc.get_referents(frame))
     iterators = {id(thing): thing for thing in held if hasattr(type(thing), "__next__")}
     iterators.pop(id(generator), None)
-    return frame.f_lasti, Fields(frame.f_locals.items()), tuple(iterators.values())
+    return frame.f_lasti, StateFields(frame.f_locals.items()), tuple(iterators.values())
 
 
 def _generator_globals(generator: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The generators that a loop takes its turns from, or calls `next` on.
+"""The generators that a loop takes its iterations from, or calls `next` on.
 
 A generator cannot be saved. A replay draws from it as often as the earlier process did, and then
 compares all that it may still read with what it held then.

@@ -26,7 +26,7 @@ _MOST_OBJECTS = 500_000
 
 
 @dataclass
-class _Node:
+class _GraphNode:
     holder: int | None
     """The number of the object through which this one was first reached."""
     name: str | None
@@ -54,7 +54,7 @@ class Graph:
         self, roots: Mapping[str, Any], handlers_of: Callable[[Any], tuple[Handler, ...]]
     ) -> None:
         self._handlers_of = handlers_of
-        self._nodes: list[_Node] = []
+        self._nodes: list[_GraphNode] = []
         self.objects: list[Any] = []
         self.numbers: dict[int, int] = {}
         """The number of each object, by its id."""
@@ -94,7 +94,7 @@ class Graph:
                     raise CannotCheckpoint(f"it refers to over {_MOST_OBJECTS:,} objects")
                 self.numbers[id(thing)] = len(self.objects)
                 self.objects.append(thing)
-                self._nodes.append(_Node(holder, name))
+                self._nodes.append(_GraphNode(holder, name))
         owner = None if holder is None else self.objects[holder]
         self.write_only.update(map(id, write_only_objects(owner, state)))
         return spell(state, self._reference, ignore_clocks=True)

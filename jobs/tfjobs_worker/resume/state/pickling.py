@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 _LOCK: Any = type(threading.Lock())
 
 
-class Saver(pickle.Pickler):
+class StateSaver(pickle.Pickler):
     def __init__(
         self,
         file: IO[bytes],
@@ -119,7 +119,7 @@ class Saver(pickle.Pickler):
         return NotImplemented
 
 
-class Loader(pickle.Unpickler):
+class StateLoader(pickle.Unpickler):
     """Large arrays stay on disk until they are used, so a pile of predictions costs no memory."""
 
     def __init__(self, file: IO[bytes], large_arrays: IO[bytes], known: Sequence[Any]) -> None:

@@ -27,7 +27,7 @@ def orders_in(generators: Iterable[Any]) -> list[Any]:
 
 
 def reorder(generators: Iterable[Any], saved: list[Any]) -> None:
-    """Winding forward skips the turns' own random draws, so a generator has shuffled otherwise."""
+    """Winding forward skips the loop's own random draws, so a generator shuffles differently."""
     for order, earlier in zip(orders_in(generators), saved, strict=False):
         if type(order) is type(earlier) and np.array_equal(np.sort(order), np.sort(earlier)):
             order[:] = earlier

@@ -9,11 +9,11 @@ from typing import IO, Any
 
 from ..errors import CannotCheckpoint, NotUnderstood
 from ..framework import Framework
-from ..handler import Fields, Handler
+from ..handler import Handler, StateFields
 from .catalogue import Catalogue
 from .code_state import INPUT_GENERATOR
 from .graph import Graph, write_only_objects
-from .pickling import Loader, Saver
+from .pickling import StateLoader, StateSaver
 from .spelling import named_objects
 
 _Key = tuple[int, int]  # An object's number, and the position of one of its handlers.
@@ -61,7 +61,7 @@ class Snapshots:
         for number in range(len(self.graph.objects), len(self.objects)):
             yield from ((number, i) for i, h in enumerate(self._handlers(number)) if h.restore)
 
-    def save(self, file: IO[bytes], large_arrays: IO[bytes], variables: Fields) -> None:
+    def save(self, file: IO[bytes], large_arrays: IO[bytes], variables: StateFields) -> None:
         """`variables` are those of a loop, which no object holds."""
         self.objects = [*self.graph.objects, *self._late.current()]
         keys = sorted(self._to_save(), key=lambda key: self._handler(key).order)
@@ -72,28 +72,28 @@ class Snapshots:
             self.lightened.update(map(id, write_only_objects(self.objects[number], state)))
 
         pickle.dump((self._late.recipe(), list(states), bulk), file)
-        saver = Saver(file, large_arrays, self.objects, self.lightened, self.catalogue)
+        saver = StateSaver(file, large_arrays, self.objects, self.lightened, self.catalogue)
         for (number, _), state in states.items():
             self._dump(saver, state, number if number < len(self.graph.objects) else None)
         self._dump(saver, variables, None)
         for key in bulk:
             pickle.dump(self._state(key), file, protocol=5)
 
-    def _dump(self, saver: Saver, state: Any, number: int | None) -> None:
+    def _dump(self, saver: StateSaver, state: Any, number: int | None) -> None:
         try:
             saver.save(state)
         except NotUnderstood:
             with self.graph.locating(number, saver.last_of(named_objects(state))):
                 raise
 
-    def restore(self, file: IO[bytes], large_arrays: IO[bytes]) -> Fields:
+    def restore(self, file: IO[bytes], large_arrays: IO[bytes]) -> StateFields:
         """Returns the variables that `save` was given."""
         recipe, keys, bulk = pickle.load(file)
         self._late.build(recipe)
         self.objects = [*self.graph.objects, *self._late.current()]
-        loader = Loader(file, large_arrays, self.objects)
+        loader = StateLoader(file, large_arrays, self.objects)
         states = [loader.load() for _ in keys]
-        variables: Fields = loader.load()
+        variables: StateFields = loader.load()
         self.lightened = self.graph.write_only | loader.lightened
         for key in bulk:
             self._put(key, pickle.load(file))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..clocks import is_a_clock_reading
-from ..handler import Fields
+from ..handler import StateFields
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _IMMUTABLE = (
@@ -62,7 +62,7 @@ def spell(state: Any, refer: Callable[[Any], str], *, ignore_clocks: bool = Fals
 
 def named_objects(state: Any, name: str | None = None) -> Iterator[tuple[str | None, Any]]:
     """Yields each object that a state refers to, with the nearest name that it is held under."""
-    if type(state) is Fields:
+    if type(state) is StateFields:
         for field, value in state:
             yield from named_objects(value, field)
     elif not is_value(state):

@@ -32,7 +32,7 @@ GlobalName = tuple[str, str]  # A module's name, and that of a variable in it.
 
 
 @dataclass(frozen=True)
-class Digests:
+class StateDigests:
     objects: list[bytes]
     variables: dict[str, bytes]
     globals: dict[GlobalName, bytes]
@@ -65,11 +65,13 @@ class Digester:
         self._seen = {id(thing): (thing, b"#%d" % number) for number, thing in enumerate(known)}
         self._set_order = hashlib.sha1()
 
-    def digests(self, variables: Mapping[str, Any], assigned: Collection[GlobalName]) -> Digests:
+    def digests(
+        self, variables: Mapping[str, Any], assigned: Collection[GlobalName]
+    ) -> StateDigests:
         modules = {module.__name__: vars(module) for module in user_modules()}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return Digests(
+            return StateDigests(
                 [self._of_contents(thing) for thing in self._known],
                 {name: self._of(value) for name, value in variables.items()},
                 {(m, name): self._of(modules.get(m, {}).get(name)) for m, name in assigned},

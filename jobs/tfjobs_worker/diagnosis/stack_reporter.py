@@ -23,9 +23,9 @@ from ..protocol.measurements.sightings import MAIN_THREAD, Batch, Sighting, Stac
 from ..system import secrets
 from ..system.memory import Gauges
 from .holders import largest_holders
-from .project import Call, Project
+from .project import FrameLocation, ProjectSource
 
-TELL_ALL = signal.SIGWINCH
+REPORT_ALL = signal.SIGWINCH
 """The main thread writes a whole sighting, as soon as it next runs Python."""
 DUMP_THIS_THREAD = signal.SIGCONT
 """The thread that gets it dumps its stack at once, even from within C code."""
@@ -35,12 +35,12 @@ DUMP_EVERY_THREAD = signal.SIGURG
 _MOST_HOLDERS = 8
 
 
-class Witness:
+class StackReporter:
     """It is made before the supervisor forks the trial, so that both have the pipe for dumps."""
 
     def __init__(self, files: AttemptFiles, request: Request, gauges: Gauges) -> None:
         self._files, self._gauges, self._limit = files, gauges, request.memory_limit
-        self.project = Project(request)
+        self.project = ProjectSource(request)
         self.dumps, self._dump_writer = os.pipe()
         os.set_blocking(self._dump_writer, False)
         self._is_telling = False
@@ -48,14 +48,16 @@ class Witness:
     def listen(self) -> None:
         """Installs the handlers. The trial calls it."""
         os.close(self.dumps)
-        signal.signal(TELL_ALL, self._tell)
-        signal.siginterrupt(TELL_ALL, False)
+        signal.signal(REPORT_ALL, self._tell)
+        signal.siginterrupt(REPORT_ALL, False)
         faulthandler.register(DUMP_THIS_THREAD, self._dump_writer, all_threads=False)
         faulthandler.register(DUMP_EVERY_THREAD, self._dump_writer, all_threads=True)
 
-    def tell_of(self, error: BaseException) -> None:
+    def report_error(self, error: BaseException) -> None:
         """Records where an allocation failed."""
-        calls = [Call.of(frame, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        calls = [
+            FrameLocation.of(frame, line) for frame, line in traceback.walk_tb(error.__traceback__)
+        ]
         with suppress(OSError, MemoryError):
             self._write([self.project.stack(MAIN_THREAD, reversed(calls))], None, None)
 
@@ -81,7 +83,7 @@ class Witness:
             if ident != threading.get_ident()
         ]
         return [
-            self.project.stack(name, (Call.of(*at) for at in traceback.walk_stack(frame)))
+            self.project.stack(name, (FrameLocation.of(*at) for at in traceback.walk_stack(frame)))
             for name, frame in threads
         ]
 

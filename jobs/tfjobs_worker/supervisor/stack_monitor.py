@@ -14,8 +14,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..diagnosis.project import Call
-from ..diagnosis.witness import DUMP_EVERY_THREAD, DUMP_THIS_THREAD, TELL_ALL, Witness
+from ..diagnosis.project import FrameLocation
+from ..diagnosis.stack_reporter import (
+    DUMP_EVERY_THREAD,
+    DUMP_THIS_THREAD,
+    REPORT_ALL,
+    StackReporter,
+)
 from ..protocol import MIB, AttemptFiles, Request
 from ..protocol.measurements.sightings import CHILD, MAIN_THREAD, RUNNING_THREAD, Sighting, Stack
 from ..system import processes, secrets
@@ -33,11 +38,16 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _HEADER = re.compile(r"^(?:Stack|(?:Current t|T)hread 0x([0-9a-f]+)).*:$", re.MULTILINE)
 
 
-class Lookout:
+class StackMonitor:
     def __init__(
-        self, files: AttemptFiles, request: Request, gauges: Gauges, witness: Witness, pid: int
+        self,
+        files: AttemptFiles,
+        request: Request,
+        gauges: Gauges,
+        reporter: StackReporter,
+        pid: int,
     ) -> None:
-        self._files, self._gauges, self._witness, self._pid = files, gauges, witness, pid
+        self._files, self._gauges, self._reporter, self._pid = files, gauges, reporter, pid
         self._limit, self._timeout_s = request.memory_limit, request.timeout_s
         self._next_mark = _FIRST_MARK * self._limit
         self._asked_at, self._used_when_asked = -_ALERT_S, 0
@@ -102,7 +112,7 @@ class Lookout:
     def _ask(self) -> None:
         self._gauges[Gauges.QUESTIONS] += 1
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(self._pid, TELL_ALL)
+            os.kill(self._pid, REPORT_ALL)
 
     def _dump_main_thread(self, *, and_running_ones: bool) -> None:
         # Linux delivers a signal that is sent to a thread's id to that thread, if it can.
@@ -123,14 +133,17 @@ class Lookout:
         for ident, text in zip(parts[::2], parts[1::2], strict=True):
             # The trial's main thread is a fork of this one, and so has the same identity.
             is_main = ident and int(ident, 16) == threading.get_ident()
-            calls = [Call(_unescaped(p), int(n), _unescaped(f)) for p, n, f in _FRAME.findall(text)]
-            stacks.append(self._witness.project.stack(MAIN_THREAD if is_main else name, calls))
+            calls = [
+                FrameLocation(_unescaped(p), int(n), _unescaped(f))
+                for p, n, f in _FRAME.findall(text)
+            ]
+            stacks.append(self._reporter.project.stack(MAIN_THREAD if is_main else name, calls))
         return sorted(stacks, key=lambda stack: stack.thread != MAIN_THREAD)
 
     def _read_dump(self, patience_s: float) -> str:
         text = b""
-        while select.select([self._witness.dumps], [], [], patience_s)[0]:
-            text += os.read(self._witness.dumps, MIB)
+        while select.select([self._reporter.dumps], [], [], patience_s)[0]:
+            text += os.read(self._reporter.dumps, MIB)
             # A dump comes a few bytes at a time, and nothing marks its end.
             patience_s = min(patience_s, _ALERT_PAUSE_S if text.endswith(b"\n") else 0.1)
         return text.decode("ascii", "replace")

@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def patiently(call: Callable[[], T], seconds: float) -> T:
+def with_retries(call: Callable[[], T], seconds: float) -> T:
     """Repeats the call while it raises OSError, for up to this long."""
     deadline, pause = time.monotonic() + seconds, 0.5
     while True:

@@ -1,4 +1,4 @@
-"""Taking turns with other trials, which may run in other containers or on other nodes."""
+"""A lock that is shared with other trials, which may run in other containers or on other nodes."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ _SILENCE_S = 90.0  # A network file system may hide a change for a minute.
 
 
 @contextmanager
-def turn(path: Path) -> Iterator[None]:
-    """Waits until no other process has the turn, and holds it."""
+def locked(path: Path) -> Iterator[None]:
+    """Waits until no other process has the lock, and holds it."""
     with path.open("w") as file, ExitStack() as stack:
         try:
             fcntl.flock(file, fcntl.LOCK_EX)

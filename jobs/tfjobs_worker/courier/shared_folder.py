@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 
-class Depot:
+class SharedFolder:
     def __init__(self, root: Path) -> None:
         self.inputs = root / "inputs"
         self.order = root / "order"
