@@ -53,9 +53,8 @@ class MemoryLedger:
         self._package_of = functools.cache(project.package_of)
         self._is_users = functools.cache(project.has)
         self._accounts: dict[_AccountKey, _Amounts] = {}
-        self._stacks: dict[
-            int, list[_AccountKey]
-        ] = {}  # By thread: its lines and their library calls.
+        # By thread: its lines and their library calls.
+        self._stacks: dict[int, list[_AccountKey]] = {}
         self._charged: _AccountKey | None = None
         self._last = _Amounts()
         self._pid, self._lock = os.getpid(), threading.RLock()

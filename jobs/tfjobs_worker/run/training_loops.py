@@ -103,7 +103,7 @@ def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
 
 
 def _scopes(node: ast.AST) -> Iterator[ast.AST]:
-    """Yields the module, and those of its functions whose loops can be resumed again."""
+    """Yields the module, and those of its functions whose loops can be resumed."""
     if isinstance(node, ast.FunctionDef):
         decorators = " ".join(map(ast.unparse, node.decorator_list))
         if node.name in _PARTS_OF_A_STEP or _COMPILERS.search(decorators):
