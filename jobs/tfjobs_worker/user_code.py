@@ -1,16 +1,18 @@
-"""The one rule for which code is the user's.
+"""The one rule for which code is the user's, and the ways to look at code and frames.
 
-It is what lies in the trial's working folder or in the user's own project folder, less the worker's
-copy and installed software, both of which may lie there too.
+The user's code lies in the trial's working folder or in the user's own project folder, less the
+worker's copy and installed software, both of which may lie there too.
 """
 
 from __future__ import annotations
 
+import ast
 import functools
+import linecache
 import os
 import site
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -109,6 +111,26 @@ def globals_of(code: Any) -> Mapping[str, Any]:
         return code.f_globals
     module = code if isinstance(code, ModuleType) else sys.modules.get(str(code.__module__))
     return getattr(module, "__dict__", {})
+
+
+def frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yields a frame and those that led to it, innermost first."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def package_of_frame(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+@functools.cache
+def syntax_nodes(path: str) -> list[ast.AST]:
+    """Returns a file's nodes, each before those within it, or none if it cannot be parsed."""
+    try:
+        return list(ast.walk(ast.parse("".join(linecache.getlines(path)))))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
 
 
 def _spellings(*folders: str) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..protocol.measurements.sightings import SourceLine
-from ..resume.user_source import parse
+from ..user_code import syntax_nodes
 from .project import ProjectSource
 
 _ADDING_METHODS = {
@@ -29,11 +29,7 @@ def lines_that_add_to(project: ProjectSource, holder: str) -> list[SourceLine]:
 @functools.cache
 def _additions(path: str) -> dict[str, set[int]]:
     lines = defaultdict(set)
-    try:
-        tree = parse(path)
-    except (SyntaxError, ValueError):
-        return {}
-    for node in ast.walk(tree):
+    for node in syntax_nodes(path):
         for name in filter(None, _names_enlarged_by(node)):
             lines[name].add(getattr(node, "lineno", 0))
     return lines

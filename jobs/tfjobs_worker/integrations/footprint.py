@@ -13,6 +13,7 @@ from ..patching import patch
 from ..protocol.measurements.sightings import Batch
 from ..recording import call_sites
 from ..recording.places import look_up
+from ..user_code import package_of_frame
 from .imports import FRAMEWORKS, after_import, after_keras_import
 from .tensorflow.setup import FUNCTIONS
 
@@ -53,8 +54,7 @@ def array_parts(thing: Any) -> tuple[int, Any] | None:
 
 
 def _is_a_loop(frame: FrameType) -> bool:
-    module = str(frame.f_globals.get("__name__"))
-    return frame.f_code.co_name in _LOOPS and module.partition(".")[0] in FRAMEWORKS
+    return frame.f_code.co_name in _LOOPS and package_of_frame(frame) in FRAMEWORKS
 
 
 def running_batch(frames: Iterable[FrameType]) -> Batch | None:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 NOTEBOOK_SUFFIX = ".ipynb"
 # It takes two lines, since Python would obey an encoding that a cell declared in either of them.
 SCRIPT_HEADER = "# tfjobs made this script from the code cells of a notebook.\n#\n"
-_MARK = re.compile(r"# %% ('.*'|\".*\"), cell (\d+), line (\d+)( \(parameters\))?\n?")
+_MARK = re.compile(r"# %% ('.*'|\".*\"), cell (\d+), line (\d+)(?: \(parameters\))?\n?")
 
 
 def script_of(path: str) -> str:
@@ -38,22 +38,8 @@ def place_in_cell(notebook: str, cell: int, line: int) -> str:
 
 def place_of(path: str, lines: Sequence[str], line: int) -> str:
     """Returns how a message names a line of a file: `train.py:7`, or a notebook's cell and line."""
-    mark, below = _mark_above(path, lines, line)
-    if mark is None:
-        return f"{path}:{line}"
-    return place_in_cell(ast.literal_eval(mark[1]), int(mark[2]), int(mark[3]) + below)
-
-
-def is_in_parameters_cell(path: str, lines: Sequence[str], line: int) -> bool:
-    """Tells whether the line is from a cell with papermill's tag `parameters`."""
-    mark, _ = _mark_above(path, lines, line)
-    return bool(mark and mark[4])
-
-
-def _mark_above(path: str, lines: Sequence[str], line: int) -> tuple[re.Match[str] | None, int]:
-    """Returns the nearest mark, and the number of lines between it and this line."""
     if is_from_a_notebook(path, lines):
-        for between, text in enumerate(reversed(lines[: line - 1])):
+        for below, text in enumerate(reversed(lines[: line - 1])):
             if mark := _MARK.fullmatch(text):
-                return mark, between
-    return None, 0
+                return place_in_cell(ast.literal_eval(mark[1]), int(mark[2]), int(mark[3]) + below)
+    return f"{path}:{line}"

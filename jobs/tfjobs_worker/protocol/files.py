@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ from typing import IO, Any, TypeVar
 
 QUEUE_SUFFIX = ".queued"  # A file with this suffix gives a fork parent the path of an attempt.
 FIGURE_PREFIX = "shown-"  # The names of the figures that `plt.show()` was given begin with this.
+# Lustre without locks answers ENOSYS, and NFS without its lock daemon ENOLCK. Some sites' home
+# folders answer 524, which is the kernel's own number for "not supported".
+NO_FLOCK = frozenset({errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524})
 T = TypeVar("T")
 
 

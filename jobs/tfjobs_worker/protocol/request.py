@@ -9,6 +9,7 @@ from .delivery import Delivery
 
 MIB = 1024 * 1024
 GRACE_S = 10.0  # The time between asking a trial to end and killing it.
+FOREGROUND_FILE = "foreground.json"  # It lies beside the request.
 BUNDLED = "TFJOBS_BYTECODE"  # This variable is set where the image is as tfjobs built it.
 
 
@@ -97,3 +98,15 @@ class Request:
 def plain_name(name: str) -> str:
     """Returns one spelling for `--batch-size`, `batch_size` and `BATCH_SIZE`."""
     return name.lstrip("-").replace("-", "_").lower()
+
+
+@dataclass(frozen=True)
+class Foreground:
+    """What `tfjobs debug` asks of the worker, besides the request."""
+
+    post_mortem: bool
+    """Whether an exception, or Ctrl-C, opens the debugger."""
+    interrupt_above: int | None
+    """The memory at which the trial is interrupted, to show where it stands when it runs out."""
+    tensorflow_version: str | None
+    """The version that the trial had, if it imported TensorFlow."""

@@ -95,6 +95,10 @@ class Arrivals:
                 raise no_effect(given.name, f"the trial used no {which} that could take it")
 
 
+def is_a_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 def is_same(given: Any, found: Any) -> bool:
     """Returns whether the script holds the given value, perhaps as text or in another type."""
     if isinstance(found, str | PurePath) and not isinstance(given, str):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-import linecache
 import re
 import sys
 import zlib
@@ -107,17 +106,10 @@ def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:
     return next(itertools.islice(code.co_positions(), offset // 2, None))
 
 
-@functools.cache
-def _nodes(path: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse("".join(linecache.getlines(path)))))
-    except (SyntaxError, ValueError):
-        return []
-
-
 def _running_call(frame: FrameType) -> ast.Call | None:
     position = _position(frame.f_code, frame.f_lasti)
-    calls = [node for node in _nodes(frame.f_code.co_filename) if isinstance(node, ast.Call)]
+    nodes = user_code.syntax_nodes(frame.f_code.co_filename)
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
     if len(position) == 1:
         calls = [c for c in calls if c.lineno == frame.f_lineno and len(c.args) > 1]
     else:
@@ -129,7 +121,7 @@ def _running_call(frame: FrameType) -> ast.Call | None:
 def _loop_lines(path: str, line: int) -> list[int]:
     """Returns the first lines of the `for` and `while` statements whose body holds a line."""
     found: list[int] = []
-    for node in _nodes(path):  # Outer nodes come before the nodes within them.
+    for node in user_code.syntax_nodes(path):
         if isinstance(node, ast.For | ast.While) and places.spans(node.body, line):
             found.append(node.lineno)
         elif isinstance(node, ast.FunctionDef) and places.spans(node.body, line):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import linecache
 import os
 import sys
 import zlib
@@ -53,8 +52,7 @@ def loop_variables() -> dict[str, Any]:
 
 def stack() -> Iterator[FrameType]:
     """Yields the frames that led here, innermost first."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    for frame in user_code.frames(sys._getframe(1)):
         # Beyond a pool's worker, the frames are as the pool's start left them.
         if frame.f_code.co_filename.endswith(_POOL_WORKERS):
             break
@@ -82,11 +80,7 @@ def _loops_around(path: str, line: int) -> tuple[list[str], list[str]]:
     """Returns what the `for` statements, and the comprehensions, around a line assign to."""
     statements: list[str] = []
     comprehensions: list[str] = []
-    try:
-        tree = ast.parse("".join(linecache.getlines(path)))
-    except (SyntaxError, ValueError):
-        return [], []
-    for node in ast.walk(tree):  # Outer nodes come before the nodes within them.
+    for node in user_code.syntax_nodes(path):
         if isinstance(node, ast.For) and spans(node.body, line):
             statements += _assigned(node.target)
         elif isinstance(node, ast.FunctionDef | ast.ClassDef) and spans(node.body, line):

@@ -58,17 +58,9 @@ def place(path: str, line: int) -> str:
     return place_of(user_code.current().name_of(path), linecache.getlines(path), line)
 
 
-def user_frames() -> Iterator[types.FrameType]:
-    """Yields the project's frames on the stack, innermost first."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if user_code.current().has_frame(frame):
-            yield frame
-        frame = frame.f_back
-
-
 def current_place() -> str | None:
-    return next((place(f.f_code.co_filename, f.f_lineno) for f in user_frames()), None)
+    frames = filter(user_code.current().has_frame, user_code.frames(sys._getframe()))
+    return next((place(f.f_code.co_filename, f.f_lineno) for f in frames), None)
 
 
 def assignments(*, attributes_only: bool = False) -> Mapping[str, str]:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from ..integrations.imports import after_import
 from ..patching import patch
+from ..recording.arrivals import is_a_number
 from .values import Values
 
 
@@ -20,15 +21,11 @@ def install(values: Values) -> None:
     after_import("absl.flags._flagvalues", lambda module: _patch_absl(module, values))
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
 def _as_typed(value: Any) -> Any:
     """Returns a number as someone would type it, since `int` must accept JSON's float 1e3."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
-    return str(value) if _is_number(value) else value
+    return str(value) if is_a_number(value) else value
 
 
 def _refuse(name: str, value: Any, reason: object) -> NoReturn:
@@ -88,7 +85,7 @@ def _set_argparse_value(
             item = _require_on_or_off(name, item)
         elif isinstance(item, bool) and action.type in (int, float):
             item = action.type(item)
-        elif isinstance(item, str) or _is_number(item):
+        elif isinstance(item, str) or is_a_number(item):
             item = parser._get_value(action, _as_typed(item))
         parser._check_value(action, item)
         return item

@@ -16,6 +16,7 @@ from .. import user_code
 from ..patching import patch
 from ..system.announcing import Hint, announce, uses_a_socket
 from ..tracking.outside import shared_caches
+from ..user_code import package_of_frame
 
 _TRACKERS = {
     *("mlflow", "wandb", "comet_ml", "neptune", "neptune_scale", "clearml", "aim", "dvclive"),
@@ -73,16 +74,9 @@ def install() -> None:
     sys.addaudithook(audit)
 
 
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
 def _callers() -> Iterator[FrameType]:
-    """Yields the frames that led to an event, innermost first."""
-    frame: FrameType | None = sys._getframe()
-    while frame := frame and frame.f_back:
-        if frame.f_globals is not globals():
-            yield frame
+    """Returns the frames that led to an event, innermost first."""
+    return (f for f in user_code.frames(sys._getframe(1)) if f.f_globals is not globals())
 
 
 def _absolute(path: Any) -> str:
@@ -110,7 +104,8 @@ def _teller(call: str, count: int) -> Callable[..., None]:
 
 def _before_open(path: Any, _mode: Any, flags: int) -> None:
     if not isinstance(path, int) and os.path.isabs(path):
-        caller = next((f for f in _callers() if _package(f) not in _OPEN_FOR_THEIR_CALLER), None)
+        callers = (f for f in _callers() if package_of_frame(f) not in _OPEN_FOR_THEIR_CALLER)
+        caller = next(callers, None)
         if caller and user_code.current().has_frame(caller):
             announce("own", os.fsdecode(path))
     if uses_a_socket():
@@ -136,7 +131,7 @@ def _is_harmless(caches: tuple[str, ...]) -> bool:
     for frame in _callers():
         if user_code.current().has_frame(frame):
             return False
-        if _package(frame) in _TRACKERS or _package(frame) in _DOWNLOADERS:
+        if package_of_frame(frame) in _TRACKERS or package_of_frame(frame) in _DOWNLOADERS:
             return True
         if frame.f_code.co_name == "urlretrieve":
             target = frame.f_locals.get("filename") or "/"
@@ -149,7 +144,7 @@ def _watch_times() -> None:
     fields = {name: vars(os.stat_result)[name] for name in _TIMES}
 
     def time_of(status: os.stat_result, name: str, caller: FrameType) -> Any:
-        if _package(caller) not in _KEEP_TIMES:
+        if package_of_frame(caller) not in _KEEP_TIMES:
             word, convert = _TIMES[name]
             if (answer := announce(word, f"{status.st_dev} {status.st_ino}")) > 0:
                 return convert(answer) if word == "st_ctime_ns" else fields[name].__get__(status)

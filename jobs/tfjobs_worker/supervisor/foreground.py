@@ -20,7 +20,7 @@ from ..protocol import (
     read_record,
     write_record,
 )
-from ..protocol.foreground import FOREGROUND_FILE, Foreground
+from ..protocol.request import FOREGROUND_FILE, Foreground
 from ..run import debugger
 from ..run.trial import run_trial
 from ..system import processes

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..protocol.locking import NO_FLOCK
+from ..protocol.files import NO_FLOCK
 
 _HEARTBEAT_S = 1.0
 _SILENCE_S = 90.0  # A network file system may hide a change for a minute.

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from ..protocol.locking import NO_FLOCK
+from ..protocol.files import NO_FLOCK
 from ..protocol.stamps import portable, stamp_at
 from .refusal import Refusal
 

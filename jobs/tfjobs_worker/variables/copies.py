@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
 from collections.abc import Iterator
+
+from ..user_code import syntax_nodes
 
 
 @functools.cache
 def names_looked_up(path: str, line: int) -> list[str]:
     """Returns the names that matter to a line that lists all variables. `APP_*` is a prefix."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(path)))
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    nodes = syntax_nodes(path)
+    statements = (node for node in nodes if isinstance(node, ast.stmt))
     around = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
     if not around:
         return []
@@ -30,7 +28,7 @@ def names_looked_up(path: str, line: int) -> list[str]:
         target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
         # A local variable's name means something else in other functions.
         scopes = [node for node in around if isinstance(node, ast.FunctionDef)]
-        scope = scopes[-1] if scopes and isinstance(target, ast.Name) else tree
+        scope = scopes[-1] if scopes and isinstance(target, ast.Name) else nodes[0]
         return sorted(_read_from(ast.unparse(target), scope) - _texts_in(statement))
     return sorted({name for holder, name in _lookups(statement) if _is_a_copy(holder)})
 

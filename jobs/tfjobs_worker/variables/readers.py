@@ -9,6 +9,7 @@ from contextlib import suppress
 from types import FrameType
 
 from .. import user_code
+from ..user_code import package_of_frame
 from .copies import names_looked_up
 
 # These modules read whichever variable their caller names.
@@ -38,9 +39,9 @@ def users_frame_behind(frame: FrameType) -> FrameType | None:
         return frame
     module, function = _module_of(frame), frame.f_code.co_name
     reads_a_setting = (
-        _package_of(frame) in _SETTINGS_READERS
+        package_of_frame(frame) in _SETTINGS_READERS
         or module.startswith("omegaconf.resolvers")
-        or (_package_of(frame) in ("click", "typer") and function == "resolve_envvar_value")
+        or (package_of_frame(frame) in ("click", "typer") and function == "resolve_envvar_value")
     )
     return _past_settings_readers(frame) if reads_a_setting else None
 
@@ -54,7 +55,9 @@ def looked_up_in_a_copy(frame: FrameType) -> Iterator[tuple[FrameType, str, bool
     if _is_users(frame):
         for name in names_looked_up(frame.f_code.co_filename, frame.f_lineno):
             yield frame, name, False
-    elif _package_of(frame) == "pydantic_settings" and (users := _past_settings_readers(frame)):
+    elif package_of_frame(frame) == "pydantic_settings" and (
+        users := _past_settings_readers(frame)
+    ):
         yield from ((users, *field) for field in _fields_of_the_settings(frame))
 
 
@@ -93,9 +96,9 @@ def _past_go_betweens(frame: FrameType) -> FrameType:
 def _past_settings_readers(frame: FrameType) -> FrameType | None:
     """Returns None if another library uses them. The worker may, to call the user's command."""
     while not _is_users(frame):
-        if frame.f_code.co_name == "run_entry" and _package_of(frame) == "tfjobs_worker":
+        if frame.f_code.co_name == "run_entry" and package_of_frame(frame) == "tfjobs_worker":
             break
-        if _package_of(frame) not in _BEHIND_THEM or frame.f_back is None:
+        if package_of_frame(frame) not in _BEHIND_THEM or frame.f_back is None:
             return None
         frame = frame.f_back
     return frame
@@ -109,7 +112,3 @@ def _is_users(frame: FrameType) -> bool:
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
-
-
-def _package_of(frame: FrameType) -> str:
-    return _module_of(frame).partition(".")[0]

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from tfjobs_worker.protocol.locking import NO_FLOCK
+from tfjobs_worker.protocol.files import NO_FLOCK
 
 
 def marker_of(path: Path) -> Path:

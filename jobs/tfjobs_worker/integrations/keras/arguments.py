@@ -15,7 +15,14 @@ from typing import Any
 
 from ...protocol import KerasArgument, plain_name, quantity_of
 from ...recording import call_sites, places
-from ...recording.arrivals import Arrivals, Replaced, is_same, no_effect, overrides_a_loop
+from ...recording.arrivals import (
+    Arrivals,
+    Replaced,
+    is_a_number,
+    is_same,
+    no_effect,
+    overrides_a_loop,
+)
 from ...recording.counters import counters
 from ..imports import after_keras_import
 from . import models as keras_models
@@ -202,7 +209,7 @@ class KerasArguments:
         epochs, first = call.arguments["epochs"], call.arguments["initial_epoch"]
         for check in self._arrivals.delivery.checks:
             value = self._arrivals.values[check.name]
-            if check.quantity == "learning_rate" or not _is_a_number(value):
+            if check.quantity == "learning_rate" or not is_a_number(value):
                 continue
             is_length = check.quantity == "epochs"
             used = epochs if is_length else keras_models.batch_size(call.arguments)
@@ -217,7 +224,7 @@ class KerasArguments:
         arrivals, line = self._arrivals, _line()
         set_here = {g.name: g for g in self._given_to(optimizer) if g.argument == "learning_rate"}
         names = (*set_here, *self._checked_rates)
-        rates = {name: v for name in names if _is_a_number(v := arrivals.values[name])}
+        rates = {name: v for name in names if is_a_number(v := arrivals.values[name])}
         if not rates:
             return
         is_first_fit = not vars(optimizer).get("_tfjobs_fitted")
@@ -244,10 +251,6 @@ class KerasArguments:
                     arrivals.record(name, "differs" if is_sure else "changed", why)
 
         optimizers.after_first_use(call, optimizer, judge)
-
-
-def _is_a_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _as_text(argument: Any) -> str:

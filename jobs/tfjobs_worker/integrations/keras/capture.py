@@ -6,8 +6,8 @@ import inspect
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ...patching import patch_inherited
@@ -85,15 +85,6 @@ def install(session: Session, give_values: Callable[[KerasCall], None]) -> None:
     after_keras_import(intercept_all)
 
 
-@contextmanager
-def _inside_a_call() -> Iterator[None]:
-    _thread.busy = True
-    try:
-        yield
-    finally:
-        _thread.busy = False
-
-
 def _intercept(keras: Any, name: str, handle: Callable[[KerasCall], Any]) -> None:
     signature = inspect.signature(getattr(keras.Model, name))
 
@@ -108,8 +99,11 @@ def _intercept(keras: Any, name: str, handle: Callable[[KerasCall], Any]) -> Non
         _, *named = bound.arguments.items()
         arguments = dict(named)
         arguments.update(arguments.pop("kwargs", {}))
-        with _inside_a_call():
+        _thread.busy = True
+        try:
             return handle(KerasCall(keras, method, model, arguments))
+        finally:
+            _thread.busy = False
 
 
 class _TestScore:

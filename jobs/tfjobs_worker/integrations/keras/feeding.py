@@ -6,16 +6,15 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from ...user_code import frames
 from ..tensorflow import datasets
 
 
 def local_of_fit(name: str) -> Any:
     """Returns a variable of the running fit, since Keras keeps what feeds it nowhere else."""
-    frame = inspect.currentframe()
-    while frame is not None:
+    for frame in frames(inspect.currentframe()):
         if frame.f_code.co_name == "fit" and name in frame.f_code.co_varnames:
             return frame.f_locals[name]
-        frame = frame.f_back
     return None
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 import sys
 import weakref
@@ -39,11 +38,10 @@ def _install() -> None:
 def _note(event: str, arguments: tuple[Any, ...]) -> None:
     if event != "open" or not arguments[2] & (os.O_WRONLY | os.O_RDWR):
         return
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    for frame in user_code.frames(sys._getframe().f_back):
         if user_code.current().defines(frame) and not isinstance(arguments[0], int):
             place = user_source.place(frame.f_code.co_filename, frame.f_lineno)
             for written in list(_watching.values()):
                 written[os.path.abspath(os.fsdecode(arguments[0]))] = place
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _WRITE_FOR_THEIR_CALLER:
+        if user_code.package_of_frame(frame) not in _WRITE_FOR_THEIR_CALLER:
             return

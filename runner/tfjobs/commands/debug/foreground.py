@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import ProcessExit, Request, read_record, write_record
-from tfjobs_worker.protocol.foreground import FOREGROUND_FILE, Foreground
+from tfjobs_worker.protocol.request import FOREGROUND_FILE, Foreground
 
 from ... import executors
 from ...core.errors import EXIT_FAILED, EXIT_INTERRUPTED, MachineError, UsageError
