@@ -182,7 +182,7 @@ ARRIVES_DIFFERENTLY = {
     "model": UNSEEDED + "model.layers[0].bias.assign([order[:8] @ np.arange(8.0)])\nfit()\n"
     "[note_split(e) for e in range(4)]",
     "calls": UNSEEDED
-    + "import os\nif os.environ['TFJOBS_ATTEMPT'][-1] == '2': model.evaluate(x, y)\nfit()\n"
+    + "import os\nif os.environ['TFJOBS_TRIAL'][-1] == '2': model.evaluate(x, y)\nfit()\n"
     "[note_split(e) for e in range(4)]",
 }
 
