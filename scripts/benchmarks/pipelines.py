@@ -71,7 +71,7 @@ def finish_every_trial(path: Path) -> None:
     results.create()
     for planned in batch.jobs.values():
         write_provenance(results, planned.provenance)
-    options = {"fresh": False, "now": 0, "budget": sys.maxsize, "has_the_lock": True}
+    options = {"fresh": False, "budget": sys.maxsize, "has_the_lock": True}
     while (plan := make_plan(batch, results, executions, **options)).work:
         for trial in (work.trial for work in plan.work):
             run = Execution(1, execution_folder(results, trial.id, 1), trial)

@@ -10,7 +10,7 @@ import tfjobs
 from support import ROOT, Project
 from tfjobs.analysis.retention import idle_launches
 from tfjobs.commands import clean, launch
-from tfjobs.executors.base import Leftover
+from tfjobs.executors.base import Removal
 from tfjobs.executors.process import ProcessExecutor
 from tfjobs.results.summary import CheckResult, LaunchSummary
 
@@ -104,7 +104,7 @@ def test_a_launch_frees_what_clean_does_outside_the_results(project, monkeypatch
     project.job("")
     assert launch.run(project.root / "manifest.json", True, None, False, executor="process") == 0
     kept = project.write("../elsewhere", "")
-    monkeypatch.setattr(ProcessExecutor, "leftovers", lambda _: [Leftover("it", 1, kept.unlink)])
+    monkeypatch.setattr(ProcessExecutor, "leftovers", lambda _: [Removal("it", 1, kept.unlink)])
     options = {"out": None, "executor": "process", "clean": "7"}
     assert launch.run(project.root / "manifest.json", True, None, False, **options) == 0
     assert not kept.exists()

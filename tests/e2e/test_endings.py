@@ -76,7 +76,7 @@ def test_a_report_that_cannot_be_written_loses_no_summary(project):
 
 def test_a_fault_in_tfjobs_is_reported(project):
     project.job("")
-    broken = "from tfjobs.launching.loop import Loop; Loop.run = lambda *_: 1 / 0"
+    broken = "from tfjobs.launching.loop import LaunchLoop; LaunchLoop.run = lambda *_: 1 / 0"
     launcher = start(project, broken + MAIN, *LAUNCH)
     assert "Traceback" in launcher.communicate()[0]
     assert launcher.returncode == reported(project)["exit_status"] == 3

@@ -3,7 +3,6 @@
 import os
 import sqlite3
 import sys
-import time
 from contextlib import closing
 
 import pyarrow as pa
@@ -31,7 +30,7 @@ def reruns(project):
     manifest = load_manifest(project.root / "manifest.json")
     results = results_for(manifest, None)
     batch, executions = read_batch(manifest, results), read_rows(results)[1]
-    plan = make_plan(batch, results, executions, fresh=False, now=time.time(), budget=sys.maxsize)
+    plan = make_plan(batch, results, executions, fresh=False, budget=sys.maxsize)
     return {work.trial.values.get("way", work.trial.job): work.reason for work in plan.work}
 
 

@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import re
@@ -5,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 
 import pexpect
 import pytest
@@ -24,6 +26,12 @@ def test_each_command_has_examples_that_parse(name):
     assert f" tfjobs {name}{examples[0]}\n" in help_of()
     for example in examples:
         commands.commands[name].make_context(name, shlex.split(example.partition(">")[0]))
+
+
+@pytest.mark.parametrize("name", sorted(commands.commands.keys() - {"completion"}))
+def test_each_commands_module_takes_its_parameters(name):
+    given = {each.name: None for each in commands.commands[name].params if each.expose_value}
+    inspect.signature(import_module(f"tfjobs.commands.{name}").run).bind(**given)
 
 
 @pytest.mark.parametrize("width", [50, 78])

@@ -8,9 +8,9 @@ from stored import add_attempt, new_execution
 from tfjobs.executors.base import Termination
 from tfjobs.launching.judging import outcome_of
 from tfjobs.launching.settle import settle
+from tfjobs.results.base_run import current_run
 from tfjobs.results.folder import ResultsFolder
 from tfjobs.results.index import read_executions
-from tfjobs.results.records import current_execution
 from tfjobs.results.states import Cause
 
 NOTHING = Termination()
@@ -79,6 +79,6 @@ def test_a_file_that_changes_after_settling_is_damage(execution, tmp_path):
 
 def test_a_run_from_before_fresh_does_not_count(execution, tmp_path):
     later = new_execution(ResultsFolder(tmp_path), number=2, first_run=2)
-    assert current_execution(execution.trial, [execution]) is execution
-    assert current_execution(later.trial, [execution]) is None
-    assert current_execution(later.trial, [execution, later]) is later
+    assert current_run(execution.trial, [execution]) is execution
+    assert current_run(later.trial, [execution]) is None
+    assert current_run(later.trial, [execution, later]) is later

@@ -1,13 +1,11 @@
 """The commands that compare, report and export results."""
 
-from pathlib import Path
-from typing import Any
-
 import click
 
 from .common import (
     PATH,
     F,
+    command,
     goal_option,
     json_option,
     metric_option,
@@ -30,7 +28,7 @@ def _ranking_options(command: F) -> F:
     return command
 
 
-@click.command()
+@command
 @_ranking_options
 @click.option(
     "--by",
@@ -40,41 +38,29 @@ def _ranking_options(command: F) -> F:
 )
 @click.option("--history", is_flag=True, help="Compare launches, and say if code or data changed.")
 @click.option("--format", "style", type=click.Choice(["text", "markdown", "csv", "json"]))
-def table(style: str | None, as_json: bool, **choice: Any) -> None:
+def table() -> None:
     """Compare settings, best first, with a row for each and a column for each repeat."""
-    from ..commands.table import run
-
-    run(style, as_json, **choice)
 
 
-@click.command()
+@command
 @_ranking_options
 @click.option("--per", multiple=True, metavar="NAMES", help="Give a winner for each value.")
-def best(as_json: bool, **choice: Any) -> int:
+def best() -> None:
     """Print the winning values, and where that trial's files are."""
-    from ..commands.best import run
-
-    return run(as_json, **choice)
 
 
-@click.command()
+@command
 @results_argument
 @out_option
-def report(target: Path | None, out: Path | None) -> None:
+def report() -> None:
     """Write report.html, one file that works offline."""
-    from ..commands.report import run
-
-    run(target, out)
 
 
-@click.command()
+@command
 @results_argument
 @out_option
 @click.option(
     "--tensorboard", "into", type=PATH, required=True, metavar="DIR", help="The folder to write to."
 )
-def export(target: Path | None, out: Path | None, into: Path) -> None:
+def export() -> None:
     """Write curves and hyperparameters for TensorBoard."""
-    from ..commands.export import run
-
-    run(target, out, into)

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,13 @@ from . import completion
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
+
+
+def command(declaration: Callable[[], None]) -> click.Command:
+    """Declares a command, whose parameters go to `run` in the `commands` module of its name."""
+    made = click.command()(declaration)
+    made.callback = lambda **given: import_module(f"tfjobs.commands.{made.name}").run(**given)
+    return made
 
 
 class ExecutorChoice(click.Choice[str]):

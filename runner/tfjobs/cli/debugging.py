@@ -1,15 +1,12 @@
 """The command that runs one trial again."""
 
-from pathlib import Path
-from typing import Any
-
 import click
 
 from ..executors import registry
-from .common import PATH, ExecutorChoice, out_option, results_argument, trial_argument
+from .common import PATH, ExecutorChoice, command, out_option, results_argument, trial_argument
 
 
-@click.command()
+@command
 @trial_argument
 @results_argument
 @click.option(
@@ -27,12 +24,9 @@ from .common import PATH, ExecutorChoice, out_option, results_argument, trial_ar
     help="auto is the trial's own, or this machine's if it ran on a cluster.",
 )
 @out_option
-def debug(trial: str, target: Path | None, out: Path | None, **options: Any) -> int:
+def debug() -> None:
     """Run a trial again on this terminal, with its code, values, seed and software.
 
     TRIAL is its id, or any part of it that no other shares. breakpoint() works. The results stay
     as they are.
     """
-    from ..commands.debug import run
-
-    return run(trial, target, out, **options)

@@ -1,14 +1,12 @@
 """The commands that start from a manifest, or from a script in place of one."""
 
-from pathlib import Path
-from typing import Any
-
 import click
 
 from ..executors.registry import EXPORT_HELP
 from . import completion
 from .common import (
     PATH,
+    command,
     executor_option,
     fresh_option,
     goal_option,
@@ -23,21 +21,16 @@ from .common import (
 )
 
 
-@click.command()
+@command
 @manifest_argument
 @launch_options
 @verbose_option
 @json_option
-def launch(
-    manifest: Path, quiet: bool, on_finish: str | None, as_json: bool, **options: Any
-) -> int:
+def launch() -> None:
     """Run what is not yet done."""
-    from ..commands.launch import run
-
-    return run(manifest, quiet, on_finish, as_json, **options)
 
 
-@click.command("run")
+@command
 @click.argument("script", shell_complete=completion.files)
 @click.argument("values", nargs=-1, metavar="[NAME=VALUE,...]...")
 @click.option(
@@ -72,22 +65,11 @@ def launch(
 @launch_options
 @verbose_option
 @json_option
-def sweep(
-    script: str,
-    values: list[str],
-    repeats: int,
-    data: list[str],
-    pass_env: list[str],
-    keys: list[str],
-    **options: Any,
-) -> int:
+def run() -> None:
     """Sweep a script or notebook with no manifest, and print the table."""
-    from ..commands.run import Sweep, run
-
-    return run(Sweep(script, values, repeats, data, pass_env, keys), **options)
 
 
-@click.command()
+@command
 @manifest_argument
 @out_option
 @executor_option
@@ -96,14 +78,11 @@ def sweep(
 @keep_results_option
 @verbose_option
 @json_option
-def plan(**options: Any) -> None:
+def plan() -> None:
     """Check a manifest, and list what would run and why."""
-    from ..commands.plan import run
-
-    run(**options)
 
 
-@click.command()
+@command
 @manifest_argument
 @executor_option
 @only_option
@@ -113,29 +92,21 @@ def plan(**options: Any) -> None:
     type=click.Choice(["linux/amd64", "linux/arm64"]),
     help="The cluster's, if --export is for another kind of machine.",
 )
-def build(
-    manifest: Path, executor: str, only: list[str], export: Path | None, platform: str | None
-) -> None:
+def build() -> None:
     """Build a manifest's images or environments ahead of time."""
-    from ..commands.build import run
-
-    run(manifest, executor, only, export, platform)
 
 
-@click.command()
+@command
 @manifest_argument
 @click.option(
     "--at", default="02:00", show_default=True, help="A time of day, or five cron fields."
 )
 @launch_options
-def cron(manifest: Path, at: str, quiet: bool, **options: Any) -> None:
+def cron() -> None:
     """Print a crontab line that launches a manifest."""
-    from ..commands.cron import run
-
-    run(manifest, at, quiet, **options)
 
 
-@click.command()
+@command
 @manifest_argument
 @click.option(
     "--only",
@@ -154,8 +125,5 @@ def cron(manifest: Path, at: str, quiet: bool, **options: Any) -> None:
 @out_option
 @executor_option
 @json_option
-def diagnose(manifest: Path, as_json: bool, **options: Any) -> None:
+def diagnose() -> None:
     """Name what leaks in a job, and measure the remedies that could help."""
-    from ..commands.diagnose import run
-
-    run(manifest, as_json, **options)

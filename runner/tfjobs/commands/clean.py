@@ -1,9 +1,9 @@
 """`tfjobs clean`: remove files that no current result and no row of the history needs."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +14,10 @@ from ..core.errors import BusyError, MachineError, TfjobsError, UsageError
 from ..core.files import remove_tree
 from ..core.units import counted, format_size
 from ..executors import executor_for, names, open_executor
+from ..executors.base import Removal
 from ..launching.attempts import OpenAttempts
 from ..launching.batch import results_for
-from ..launching.history import every_execution, last_attempt_id
+from ..launching.history import last_attempt_id
 from ..launching.judging import NO_SPACE, outcome_of
 from ..launching.reading import collect, read_rows
 from ..manifest import Manifest
@@ -25,7 +26,7 @@ from ..results.folder import ResultsFolder
 from ..results.index import read_executions
 from ..results.outcome import Outcome
 from ..results.owner import locate_results, require_own_folder
-from ..results.records import Execution
+from ..results.records import Execution, every_execution
 from ..results.rows import past_rows
 from ..results.space import (
     explaining_a_full_disk,
@@ -38,15 +39,6 @@ from ..results.states import AttemptStatus
 from ..reuse.records import unneeded
 from . import streams
 from .output import confirm, say
-
-
-@dataclass(frozen=True)
-class Removal:
-    """Something that can be removed, with its size in bytes."""
-
-    what: str
-    size: int
-    carry_out: Callable[[], None]
 
 
 def _remove(paths: list[Path], retired: Execution | None) -> None:
@@ -200,10 +192,10 @@ def before_a_launch(manifest: Manifest, out: Path | None, retention: Retention) 
                 with suppress(OSError):  # The disk may be full until the first is carried out.
                     results.stale.touch()
             for removal in removals:
-                removal.carry_out()
+                removal.remove()
             # These come last, so that a back end that fails cannot keep the disk from being freed.
             for removal in leftover_removals(results):
-                removal.carry_out()
+                removal.remove()
                 removals.append(removal)
             return sum(removal.size for removal in removals)
     except (BusyError, UsageError):
@@ -228,8 +220,7 @@ def leftover_removals(results: ResultsFolder) -> Iterator[Removal]:
     """Yields what back ends keep elsewhere. One that does not answer holds up nothing else."""
     for name in names():
         try:
-            for leftover in executor_for(name, results).leftovers():
-                yield Removal(leftover.what, leftover.size, leftover.remove)
+            yield from executor_for(name, results).leftovers()
         except MachineError as error:
             say(f"What the {name} executor keeps was not looked at: {error}", err=True)
 
@@ -249,7 +240,7 @@ def run(target: Path | None, out: Path | None, images: bool, yes: bool, keep: st
             say("Nothing to remove." + " --images also looks for unused images." * (not images))
         elif yes or confirm(f"Remove these {total}?"):
             for removal in removals:
-                removal.carry_out()
+                removal.remove()
             say(f"Removed {total}.")
             settle_ended_attempts(results)
             collect(results)

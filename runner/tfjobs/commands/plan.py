@@ -46,7 +46,13 @@ def run(
     executions = read_rows(results)[1]
     judge = judge_for(batch, results, executions)
     found = make_plan(
-        batch, results, executions, judge, fresh=fresh, budget=budget, keep_results=keep_results
+        batch,
+        results,
+        executions,
+        judge=judge,
+        fresh=fresh,
+        budget=budget,
+        keep_results=keep_results,
     )
     log_decisions(found.decisions)
     notes += judge.notes

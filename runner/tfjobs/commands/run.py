@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,22 +33,11 @@ class Sweep:
     keys: Sequence[str]
 
 
-def run(
-    sweep: Sweep,
-    save: Path | None,
-    metric: str | None,
-    goal: Goal | None,
-    quiet: bool,
-    on_finish: str | None,
-    as_json: bool,
-    **options: Any,
-) -> int:
+def run(save: Path | None, metric: str | None, goal: Goal | None, **options: Any) -> int:
     """Launches the sweep, prints its table, and returns the exit status of the launch."""
+    sweep = Sweep(**{field.name: options.pop(field.name) for field in fields(Sweep)})
     return launch.run(
         Path(sweep.script),
-        quiet,
-        on_finish,
-        as_json,
         load=lambda: _manifest(sweep, save, options["out"]),
         advice=_advice,
         afterwards=lambda summary: _print_table(summary, metric, goal),

@@ -16,6 +16,7 @@ from ..launching.reading import collect
 from ..results.folder import ResultsFolder
 from ..results.index import read_executions
 from ..results.owner import locate_results
+from ..results.records import every_execution
 from ..results.space import explaining_a_full_disk
 from .output import say
 
@@ -31,7 +32,7 @@ def stop(results: ResultsFolder) -> bool:
         if results.stop_request.has_a_listener and results.is_locked():
             return True  # The same program has begun another launch, which was not asked to stop.
     with results.locked():
-        executions = (e for of_a_trial in read_executions(results).values() for e in of_a_trial)
+        executions = every_execution(read_executions(results))
         names = {e.open_attempt.request.executor for e in executions if e.open_attempt}
         # With no trial running, a fork parent may still be waiting for one.
         made_with = results.read_metadata().executor if results.parents.exists() else None

@@ -118,8 +118,8 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Leftover:
-    """Something that a back end keeps outside the results folder, with its size in bytes."""
+class Removal:
+    """Something that `tfjobs clean` can remove, with its size in bytes."""
 
     what: str
     size: int
@@ -255,7 +255,7 @@ class Executor(ABC):
         """Returns its lines of `tfjobs doctor`. `is_default` says whether `auto` chooses it."""
         return ()
 
-    def leftovers(self) -> Iterable[Leftover]:
+    def leftovers(self) -> Iterable[Removal]:
         """Returns what `tfjobs clean` may remove. Raises MachineError if it cannot look."""
         return ()
 

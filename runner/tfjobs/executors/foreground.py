@@ -5,7 +5,7 @@ import signal
 import subprocess
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,11 +52,9 @@ def handling(numbers: Sequence[int], handle: Callable[[int], object]) -> Iterato
             signal.signal(number, handler)
 
 
-@contextmanager
-def keys_passed_to(send: Callable[[int], object]) -> Iterator[None]:
+def keys_passed_to(send: Callable[[int], object]) -> AbstractContextManager[None]:
     """Hands the signals of Ctrl-C and Ctrl-\\ to `send`, since they are meant for the trial."""
-    with handling(_FROM_THE_KEYBOARD, send):
-        yield
+    return handling(_FROM_THE_KEYBOARD, send)
 
 
 def run_as_a_child(command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:

@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from tfjobs_worker.protocol import AttemptFiles, Reads, Request, read_record
+from tfjobs_worker.protocol import AttemptFiles, Request, read_record
 from tfjobs_worker.protocol.ignored import remove_loans
 
 from ..files import copies
 from ..manifest import Manifest
 from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
-from ..results.records import work_dir_within
+from ..results.records import reads_in, work_dir_within
 from .base import AttemptSpec, Executor, Termination
 from .runner import Runner, Task
 from .worker_copy import copy_worker
@@ -108,9 +108,6 @@ class SharedFolderExecutor(Executor):
         """Takes the untouched copy of the project out. All else is in the results already."""
         files = self.records(attempt)
         request = read_record(files.request, Request)
-        reads = None
-        with suppress(OSError, ValueError):
-            reads = read_record(files.reads, Reads)
         work_dir = work_dir_within(files.folder.parent, request)
         remove_loans(work_dir, files.loans)  # A supervisor that was killed has left them.
         copies.take_back(
@@ -118,7 +115,7 @@ class SharedFolderExecutor(Executor):
             files.folder / copies.RECORD,
             # On Linux, a supervisor writes its exit file only once the trial's processes are gone.
             reuse=sys.platform == "linux" and files.exit.exists(),
-            reads=reads,
+            reads=reads_in(files),
             remote=self.capabilities.places_attempts,
         )
 

@@ -11,7 +11,6 @@ from ..executors.base import AttemptSpec, Executor, Runtime
 from ..executors.container import shared_cache
 from ..files import workdir
 from ..files.links import SYSTEM_FOLDERS
-from ..manifest import Job
 from ..manifest.paths import on_host
 from ..planning.capacity import Capabilities
 from ..planning.ids import AttemptId
@@ -47,8 +46,17 @@ def attempt_spec(
     outputs = () if stand_ins else tuple(on_host(root, path) for path in job.outputs)
     links = {n: frozen.get(path, path) for n, path in workdir.links_of(root, job).items()}
     links |= layout.links
+    placed = [on_host(root, entry.at) for entry in job.placed_data if entry.needs_a_mount]
+    with suppress(OSError):  # Trials then keep their claims beside the files that they write.
+        shared_cache().mkdir(parents=True, exist_ok=True)
     request = replace(
-        _with_access(request, job, root, executor.capabilities),
+        request,
+        job=job.name,
+        project_root=str(root),
+        data=[str(path) for path in (*data, *placed)],
+        originals=_originals(root, placed, executor.capabilities),
+        is_isolated=mounts_data or executor.capabilities.places_attempts,
+        writers_dir=str(shared_cache() / "writers"),
         executor=executor.name,
         image=runtime.image,
         work_dir=str(Path(attempt.run_path, "files", workdir.place_within_files(root))),
@@ -79,25 +87,15 @@ def attempt_spec(
     )
 
 
-def _with_access(request: Request, job: Job, root: Path, capabilities: Capabilities) -> Request:
-    """Returns the request with what its supervisor must know of the files around it."""
-    placed = [on_host(root, entry.at) for entry in job.placed_data if entry.needs_a_mount]
-    originals = None if capabilities.places_attempts else root
+def _originals(root: Path, placed: Iterable[Path], capabilities: Capabilities) -> str | None:
+    """Returns where the supervisor finds the project's own folder, if it can reach that."""
+    if capabilities.places_attempts:
+        return None
     hides_something = str(root) in SYSTEM_FOLDERS or Path.home().is_relative_to(root)
-    if originals and capabilities.mounts_data:
-        # Nothing can be mounted at a path that a read-only folder lacks.
-        has_no_room = any(at.is_relative_to(root) and not at.exists() for at in placed)
-        originals = _ELSEWHERE if hides_something or has_no_room else root
-    with suppress(OSError):  # Trials then keep their claims beside the files that they write.
-        shared_cache().mkdir(parents=True, exist_ok=True)
-    return replace(
-        request,
-        job=job.name,
-        project_root=str(root),
-        data=[str(path) for path in (*(on_host(root, path) for path in job.data), *placed)],
-        originals=str(originals) if originals else None,
-        is_isolated=capabilities.mounts_data or capabilities.places_attempts,
-        writers_dir=str(shared_cache() / "writers"),
+    # Nothing can be mounted at a path that a read-only folder lacks.
+    has_no_room = any(at.is_relative_to(root) and not at.exists() for at in placed)
+    return str(
+        _ELSEWHERE if capabilities.mounts_data and (hides_something or has_no_room) else root
     )
 
 

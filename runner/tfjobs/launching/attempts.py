@@ -19,13 +19,13 @@ from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
 from ..results.outcome import Facts, Outcome
 from ..results.products import is_as_given
-from ..results.records import Attempt, Execution, work_dir_within
+from ..results.records import Attempt, Execution, every_execution, reads_in, work_dir_within
 from ..results.space import is_full, is_nearly_full
 from ..results.states import AttemptStatus, Cause
 from ..reuse.misses import MISSED
 from ..reuse.recording import Recording
-from .history import every_execution, last_attempt_id
-from .judging import NO_SPACE, outcome_of, reads_in
+from .history import last_attempt_id
+from .judging import NO_SPACE, outcome_of
 from .settle import settle
 
 # A supervisor enforces the timeout itself. This margin is for one that has been frozen.

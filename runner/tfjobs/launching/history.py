@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cache
 
@@ -40,10 +40,6 @@ def last_attempt_id(execution: Execution) -> AttemptId:
     return AttemptId(execution.folder.parent.name, execution.number, execution.attempts[-1].number)
 
 
-def every_execution(executions: Mapping[str, list[Execution]]) -> list[Execution]:
-    return [execution for of_a_trial in executions.values() for execution in of_a_trial]
-
-
 def judge_for(batch: JobBatch, results: ResultsFolder, executions: Executions) -> RunJudge:
     @cache
     def jobs_by_setting() -> dict[str, list[str]]:
@@ -75,12 +71,12 @@ def make_plan(
     batch: JobBatch,
     results: ResultsFolder,
     executions: Executions,
-    judge: RunJudge,
     *,
     fresh: bool,
     budget: int,
     has_the_lock: bool = False,
     keep_results: bool = False,
+    judge: RunJudge | None = None,
 ) -> Plan:
     """Returns the plan for the batch. Its history has no observations yet."""
     if fresh and keep_results:
@@ -99,7 +95,7 @@ def make_plan(
         fresh=fresh,
         now=time.time(),
         budget=budget,
-        judge=judge,
+        judge=judge or judge_for(batch, results, executions),
         keep_results=keep_results,
         evidence=StoredUpstreamResults(batch.manifest, results, executions, may_write=has_the_lock),
         drawn_in=batch.drawn_in,

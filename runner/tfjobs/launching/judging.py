@@ -11,7 +11,6 @@ from tfjobs_worker.protocol import (
     GRACE_S,
     AttemptFiles,
     ProcessExit,
-    Reads,
     Request,
     ScriptEnding,
     StopReason,
@@ -26,6 +25,7 @@ from ..executors.base import Termination
 from ..results.journal import JournalSummary, summarise
 from ..results.leaks import find_leak
 from ..results.outcome import Facts, Outcome
+from ..results.records import reads_in
 from ..results.states import AttemptStatus, Cause
 from ..reuse.misses import why_misled
 from .explaining import (
@@ -63,12 +63,6 @@ class _Judgement(NamedTuple):
 
 def _failed(cause: Cause, error: str | None = None) -> _Judgement:
     return _Judgement(AttemptStatus.FAILED, cause, error)
-
-
-def reads_in(records: AttemptFiles) -> Reads | None:
-    with suppress(OSError, ValueError, TypeError):
-        return read_record(records.reads, Reads)
-    return None
 
 
 def outcome_of(request: Request, records: AttemptFiles, termination: Termination) -> Outcome:

@@ -16,7 +16,7 @@ from ..planning.plan import Plan
 from ..planning.scheduler import Scheduler
 from ..results.plan_file import PlanWriter
 from ..results.provenance import write_provenance
-from ..results.records import Execution
+from ..results.records import Execution, every_execution
 from ..results.rows import current_rows
 from ..results.space import is_full
 from ..results.summary import blocked_among
@@ -24,7 +24,7 @@ from ..results.trial import Trial
 from ..reuse.data_watch import DataWatch, change_note, changed_paths, fingerprints
 from ..reuse.judge import RunJudge
 from .attempts import OpenAttempts
-from .history import Executions, every_execution, last_attempt_id, log_decisions, observe
+from .history import Executions, last_attempt_id, log_decisions, observe
 from .interrupts import Interrupts
 from .live_report import LiveReport
 from .progress import Progress

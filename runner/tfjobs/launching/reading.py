@@ -12,10 +12,10 @@ from ..results.cache import Cache
 from ..results.dataset import write_tables
 from ..results.folder import ResultsFolder
 from ..results.index import read_trials
-from ..results.records import Execution, read_plan
+from ..results.records import Execution, every_execution, read_plan
 from ..results.rows import Row, current_rows
 from ..results.state_key import state_key
-from .history import Executions, every_execution, last_attempt_id
+from .history import Executions, last_attempt_id
 from .judging import outcome_of
 
 

@@ -38,7 +38,7 @@ from ..results.dataset import write_dataset
 from ..results.folder import ResultsFolder
 from ..results.index import StoredRuns, read_trials
 from ..results.owner import other_owner, record_owner, require_own_folder
-from ..results.records import read_plan
+from ..results.records import every_execution, read_plan
 from ..results.rows import Row, current_rows
 from ..results.space import explaining_a_full_disk
 from ..results.state_key import state_key
@@ -48,7 +48,7 @@ from ..store.serialization import save
 from .attempts import OpenAttempts
 from .batch import JobBatch, read_batch, require_runnable, results_for, take_snapshot
 from .conclusion import Conclusion, conclusion_entry, validity_of
-from .history import Executions, every_execution, judge_for, log_decisions, make_plan
+from .history import Executions, judge_for, log_decisions, make_plan
 from .interrupts import Interrupts, Stopped
 from .loop import LaunchLoop
 from .progress import Progress
@@ -218,7 +218,7 @@ class _Launch:
             self._batch,
             self._results,
             executions,
-            self._judge,
+            judge=self._judge,
             fresh=self._options.fresh,
             budget=self._executor.capacity().memory,
             keep_results=self._options.keep_results,

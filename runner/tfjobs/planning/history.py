@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..results.base_run import BaseRun
+from ..results.base_run import BaseRun, current_run
 from ..results.outcome import Outcome
 from ..results.scores import Metrics
 from ..results.trial import Trial
@@ -60,11 +60,7 @@ class History:
     changes: list[str] = field(default_factory=list)
 
     def current_run(self, trial: Trial) -> Run | None:
-        """Returns the latest run that counts for the trial, so undoing an edit restores results."""
-        for run in reversed(self.runs.get(trial.id, ())):
-            if trial.accepts(run.number, run.trial) and not run.cleaned:
-                return run
-        return None
+        return current_run(trial, self.runs.get(trial.id, ()))
 
     def next_run_number(self, trial_id: str) -> int:
         runs = self.runs.get(trial_id)

@@ -1,6 +1,7 @@
 """What follows from a run's outcomes, for planning and for the stored records alike."""
 
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from .outcome import Outcome
 from .states import Cause, TrialStatus
@@ -28,6 +29,7 @@ class BaseRun(Generic[A]):
     number: int
     attempts: list[A]
     damage: str | None
+    cleaned: bool
 
     @property
     def is_open(self) -> bool:
@@ -70,3 +72,12 @@ class BaseRun(Generic[A]):
                 f"of file names), or give it more memory. {last.facts.growth or ''}".rstrip(),
             )
         return FailureReason(last.cause, last.error)
+
+
+R = TypeVar("R", bound=BaseRun[Any])
+
+
+def current_run(trial: Trial, runs: Sequence[R]) -> R | None:
+    """Returns the latest run that counts for the trial, so undoing an edit restores results."""
+    usable = (run for run in reversed(runs) if trial.accepts(run.number, run.trial))
+    return next((run for run in usable if not run.cleaned), None)

@@ -3,14 +3,14 @@
 import json
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
-from tfjobs_worker.protocol import AttemptFiles, Request, read_record
+from tfjobs_worker.protocol import AttemptFiles, Reads, Request, read_record
 
 from ..store.serialization import load, to_plain
 from .base_run import BaseRun
@@ -129,6 +129,12 @@ def work_dir_within(run: Path, request: Request) -> Path:
     return run.joinpath("files", request.work_dir.rpartition(f"/{run.name}/files")[2].lstrip("/"))
 
 
+def reads_in(records: AttemptFiles) -> Reads | None:
+    with suppress(OSError, ValueError, TypeError):
+        return read_record(records.reads, Reads)
+    return None
+
+
 def checksum(path: Path | str) -> int:
     """Returns the CRC-32 of a file."""
     total = 0
@@ -200,13 +206,8 @@ def _was_settled(files: AttemptFiles) -> bool:
     return files.exit.exists() and not files.journal.exists()
 
 
-def current_execution(trial: Trial, executions: Iterable[Execution]) -> Execution | None:
-    """Returns the latest execution that counts for the trial, as the last launch judged.
-
-    It need not be the newest, so undoing an edit brings earlier results back.
-    """
-    usable = (e for e in executions if trial.accepts(e.number, e.trial) and not e.cleaned)
-    return max(usable, key=lambda execution: execution.number, default=None)
+def every_execution(executions: Mapping[str, list[Execution]]) -> list[Execution]:
+    return [execution for of_a_trial in executions.values() for execution in of_a_trial]
 
 
 def read_plan(results: ResultsFolder) -> list[Trial]:

@@ -6,9 +6,10 @@ from functools import cached_property, reduce
 
 from tfjobs_worker.protocol import storable
 
+from .base_run import current_run
 from .leaks import Leak
 from .outcome import Facts, Outcome
-from .records import Execution, current_execution
+from .records import Execution, every_execution
 from .scores import Metrics, Score, Training, score
 from .states import TrialStatus
 from .trial import Trial
@@ -92,15 +93,14 @@ ReadRows = Callable[[], tuple[Sequence[Row], Mapping[str, list[Execution]]]]
 
 def current_rows(trials: Sequence[Trial], executions: Mapping[str, list[Execution]]) -> list[Row]:
     """Returns a row for each trial, with its current execution."""
-    return [Row(trial, current_execution(trial, executions.get(trial.id, ()))) for trial in trials]
+    return [Row(trial, current_run(trial, executions.get(trial.id, ()))) for trial in trials]
 
 
 def past_rows(current: Sequence[Row], executions: Mapping[str, list[Execution]]) -> list[Row]:
     """Returns a row for every execution, oldest first, each scored by its job's present rule."""
     rules = {row.trial.job: row.trial.score for row in current}
     rules |= {row.execution.trial.job: row.trial.score for row in current if row.execution}
-    every = (execution for of_a_trial in executions.values() for execution in of_a_trial)
     return [
         Row(replace(e.trial, score=rules.get(e.trial.job, e.trial.score)), e)
-        for e in sorted(every, key=lambda execution: execution.start_order)
+        for e in sorted(every_execution(executions), key=lambda execution: execution.start_order)
     ]

@@ -14,7 +14,7 @@ from ..store.objects import Kind
 from ..store.serialization import to_plain
 from .cache import folder_stamps
 from .folder import ResultsFolder
-from .records import Execution
+from .records import Execution, every_execution
 from .rows import Row
 from .trial import Trial
 
@@ -35,8 +35,7 @@ def state_key(
     results: ResultsFolder, rows: Sequence[Row], executions: Mapping[str, list[Execution]]
 ) -> str | None:
     """Returns the digest, or None while an attempt has files that may still change."""
-    every = (execution for of_a_trial in executions.values() for execution in of_a_trial)
-    attempts = (attempt for e in every if not e.is_packed for attempt in e.attempts)
+    attempts = (a for e in every_execution(executions) if not e.is_packed for a in e.attempts)
     if not all(attempt.is_settled for attempt in attempts):
         return None
     lists: dict[int, str] = {}

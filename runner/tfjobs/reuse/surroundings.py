@@ -10,7 +10,7 @@ from ..core.digest import digest
 from ..files.snapshot import Edit
 from ..manifest import Job
 from ..results.folder import ResultsFolder
-from ..results.records import Execution
+from ..results.records import Execution, every_execution
 from .externals import ExternalFiles, changes_to_what_was_read, edits_between
 from .records import Records, externals_of
 
@@ -29,15 +29,11 @@ class Surroundings:
         self._results, self._records, self._executions = results, records, executions
         self._files, self._is_current = files, is_current
         # What ends from now on is this launch's own result, whatever happens around it.
-        self._ended = {
-            (e.folder, len(e.attempts)) for e in self._every() if e.attempts and not e.open_attempt
-        }
+        ended = (e for e in every_execution(executions) if e.attempts and not e.open_attempt)
+        self._ended = {(e.folder, len(e.attempts)) for e in ended}
         self.has_spared_a_run = False  # Whether one counts only because its launch was cut off.
         self._now: dict[str, Externals | None] = {}  # By the id of what was recorded.
         self._writers: dict[str, list[Execution]] | None = None  # By path.
-
-    def _every(self) -> Iterable[Execution]:
-        return (execution for runs in self._executions.values() for execution in runs)
 
     def forget(self) -> None:
         """Must be called when an attempt has ended, since that may have changed `outputs`."""

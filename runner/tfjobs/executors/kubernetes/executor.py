@@ -22,15 +22,16 @@ from ...planning.capacity import Capabilities, Capacity, Size
 from ...planning.ids import AttemptId
 from ...results.folder import ResultsFolder
 from ...results.index import read_executions
+from ...results.records import every_execution
 from ..base import (
     AttemptSpec,
     Executor,
     Finding,
-    Leftover,
     Level,
     Phase,
     QueueStatus,
     Refusal,
+    Removal,
     Runtime,
     Say,
     Termination,
@@ -106,7 +107,7 @@ class KubernetesExecutor(Executor):
         return site.setting(self._settings.registry, "registry", REGISTRY_VARIABLE, check_registry)
 
     def _has_open_attempts(self) -> bool:
-        runs = (run for of_a_trial in read_executions(self.results).values() for run in of_a_trial)
+        runs = every_execution(read_executions(self.results))
         return any(r.open_attempt and r.open_attempt.request.executor == self.name for r in runs)
 
     @property
@@ -296,7 +297,7 @@ class KubernetesExecutor(Executor):
 
     # For the commands that look after a machine or a folder.
 
-    def leftovers(self) -> Iterator[Leftover]:
+    def leftovers(self) -> Iterator[Removal]:
         if site.read_sites(self.results) and not self._has_open_attempts():
             yield from leftovers_of(self.results)
 

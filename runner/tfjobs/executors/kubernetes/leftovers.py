@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...results.folder import ResultsFolder
-from ..base import Leftover
+from ..base import Removal
 from .connection import Connection
 from .site import own_sites, write_sites
 
 
-def leftovers_of(results: ResultsFolder) -> Iterator[Leftover]:
+def leftovers_of(results: ResultsFolder) -> Iterator[Removal]:
     """Raises MachineError for a store that does not answer. No attempt may be open."""
     for site in reversed(own_sites(results)):
         connection = Connection(site)
         sizes = connection.patiently(partial(connection.bucket.sizes, site.id), 5)
         what = f"code, data and Jobs in {site}"
-        yield Leftover(what, sum(sizes.values()), partial(_remove, connection, results))
+        yield Removal(what, sum(sizes.values()), partial(_remove, connection, results))
 
 
 def _remove(connection: Connection, results: ResultsFolder) -> None:

@@ -1,17 +1,14 @@
 """Keeping a results folder's rows current from outside its launch, by reading only what changed."""
 
-import os
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 from tfjobs_worker.protocol import AttemptFiles
 from tfjobs_worker.protocol.stamps import stamp_at
 
-from ...executors import executor_for, names
+from ...executors import executor_for, exists
 from ...executors.base import Executor, Phase
 from ...results.folder import ResultsFolder
-from ...results.records import Execution, executions_of, read_plan
+from ...results.records import Execution, executions_of, names_in, read_plan
 from ...results.rows import Row, current_rows
 from ...results.trial import Trial
 from ..history import last_attempt_id
@@ -37,7 +34,7 @@ class Follower:
         mark = stamp_at(self._results.plan), stamp_at(self._results.plan_additions)
         if mark != self._plan_mark:
             self._plan_mark, self._trials = mark, read_plan(self._results)
-        begun = set(_names_in(self._results.trials))
+        begun = set(names_in(self._results.trials))
         self._rows = {trial.id: self._row(trial, trial.id in begun) for trial in self._trials}
         return list(self._rows.values())
 
@@ -64,7 +61,7 @@ class Follower:
 
     def _can_ask(self, execution: Execution) -> bool:
         attempt = execution.open_attempt
-        return attempt is not None and attempt.request.executor in names()
+        return attempt is not None and exists(attempt.request.executor)
 
     def _has_moved_on(self, row: Row) -> bool:
         """Returns whether an open attempt has left the queue or ended, as its executor sees it."""
@@ -77,13 +74,7 @@ class Follower:
         """Returns its last attempt, and whether that has a request and an outcome."""
         folder = self._results.trials / trial_id
         for prefix in ("run-", "attempt-"):
-            numbered = (name for name in _names_in(folder) if name.startswith(prefix))
+            numbered = (name for name in names_in(folder) if name.startswith(prefix))
             folder /= max(numbered, key=lambda name: (len(name), name), default=prefix)
         files = AttemptFiles(folder)
         return folder, files.request.exists(), files.outcome.exists()
-
-
-def _names_in(folder: Path) -> list[str]:
-    with suppress(OSError):
-        return os.listdir(folder)
-    return []
