@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from engines import SCRIPT, SMALL_IMAGE
 from support import ROOT, Project, wait_until
-from tfjobs_worker.protocol.bucket import Bucket
+from tfjobs_worker.protocol.transport.bucket import Bucket
 
 NEEDED = "the Kubernetes from scripts/test-kubernetes"
 _GROUPS = {
@@ -45,7 +45,9 @@ class Namespace:
         self.session.headers["Authorization"] = f"Bearer {config['users'][0]['user']['token']}"
         level = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.create("namespaces", {"metadata": {"name": self.name, "labels": level}})
-        self.create("roles", yaml.safe_load((ROOT / "docs" / "kubernetes-role.yaml").read_text()))
+        self.create(
+            "roles", yaml.safe_load((ROOT / "docs/reference/kubernetes-role.yaml").read_text())
+        )
         binding = {
             "metadata": {"name": "tester"},
             "roleRef": {"kind": "Role", "name": "tfjobs"},

@@ -173,8 +173,8 @@ def test_a_traced_function_reads_for_the_user_and_tensorflow_for_itself(project)
     ("line", "expected"),
     [
         ("env = os.environ.copy(); scale = env.get('SCALE', 1)", ["SCALE"]),
-        ("settings = {'SCALE': 1, **os.environ}\nsettings['SCALE']", ["SCALE"]),
-        ("settings = {**os.environ, 'SCALE': 1}\nsettings['SCALE']", []),
+        ("settings = {'SCALE': 1, **os.environ}\nn = settings['SCALE']", ["SCALE"]),
+        ("settings = {**os.environ, 'SCALE': 1}\nn = settings['SCALE']", []),
     ],
 )
 def test_a_default_in_a_copy_of_the_environment_does_not_hide_a_read(tmp_path, line, expected):

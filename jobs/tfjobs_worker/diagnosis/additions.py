@@ -7,9 +7,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..protocol.sightings import SourceLine
-from ..resume.user_source import parse
-from .project import Project
+from ..protocol.measurements.sightings import SourceLine
+from ..user_code import syntax_nodes
+from .project import ProjectSource
 
 _ADDING_METHODS = {
     *("append", "appendleft", "extend", "extendleft", "insert"),
@@ -18,7 +18,7 @@ _ADDING_METHODS = {
 _MOST_LINES = 30
 
 
-def lines_that_add_to(project: Project, holder: str) -> list[SourceLine]:
+def lines_that_add_to(project: ProjectSource, holder: str) -> list[SourceLine]:
     """Goes by the last part of the name alone, so `self.seen.add(x)` adds to `agent.seen`."""
     paths = dict.fromkeys(str(module.__file__) for module in project.modules())
     name = holder.rpartition(".")[2]
@@ -29,11 +29,7 @@ def lines_that_add_to(project: Project, holder: str) -> list[SourceLine]:
 @functools.cache
 def _additions(path: str) -> dict[str, set[int]]:
     lines = defaultdict(set)
-    try:
-        tree = parse(path)
-    except (SyntaxError, ValueError):
-        return {}
-    for node in ast.walk(tree):
+    for node in syntax_nodes(path):
         for name in filter(None, _names_enlarged_by(node)):
             lines[name].add(getattr(node, "lineno", 0))
     return lines

@@ -135,7 +135,7 @@ class Logged(Measured, kind="log"):
 
 @dataclass
 class Computed(Event, kind="computed"):
-    """The user's code got a score from `sklearn.metrics`."""
+    """The user's code got a score from a library, such as `sklearn.metrics`."""
 
     name: str
     average: str
@@ -149,6 +149,8 @@ class Computed(Event, kind="computed"):
     split: str
     """It is "train", "val" or "test" if the names of the arguments say so, and otherwise empty."""
     rows: int
+    library: str = "sklearn"
+    """It goes before the name of a score that the trial has from elsewhere too."""
 
 
 @dataclass
@@ -235,36 +237,44 @@ class VariableUnset(Event, kind="unset"):
     name: str
 
 
-class WorkerFacts(TypedDict, total=False):
+class WorkerFacts:
     """What a trial says about itself. A later value of a name replaces the earlier one."""
 
-    allocator: str
-    tensorflow_version: str
-    peak_gpu_memory_mib: float | None
-    startup_s: float
-    """The time that importing frameworks took."""
-    test_score_doubt: str | None
+    allocator: str | None = None
+    """The malloc library that was really loaded."""
+    tensorflow_version: str | None = None
+    startup_s: float | None = None
+    """The time spent importing frameworks."""
+    peak_gpu_memory_mib: float | None = None
+    test_score_doubt: str | None = None
     """Why the last `evaluate` may not be the test score."""
-    checkpointed: bool
-    cannot_checkpoint: str
-    recycle_declined: str
+    checkpointed: bool = False
+    """Whether the attempt saved a checkpoint."""
+    cannot_checkpoint: str | None = None
+    """Why the attempt stopped saving checkpoints."""
+    recycle_declined: str | None = None
     """Why it could not be recycled at a place where that was due. Other places may have served."""
-    resumed_a_loop: bool
-    replaying: bool
-    """Something was restored, and nothing new has been trained since."""
-    resumed_exactly: bool
+    resumed_a_loop: bool = False
+    """Whether it came to a checkpoint of one of the script's own loops."""
+    replaying: bool = False
+    """Whether it ended while it was still replaying the script up to its checkpoint."""
+    resumed_exactly: bool = True
+    """False if random draws or times differed from those of an uninterrupted run."""
 
 
 @dataclass
 class Fact(Event, kind="fact"):
-    values: WorkerFacts
+    values: dict[str, Any]
+    """Some of the fields of `WorkerFacts`."""
 
 
 @dataclass
-class Note(Event, kind="note"):
-    """A sentence for the launch's summary."""
+class Noted(Event, kind="note"):
+    """A warning for the launch's summary. The host makes a `Note` of it."""
 
     text: str
+    code: str = ""
+    place: str = ""
 
 
 @dataclass

@@ -29,7 +29,7 @@ class Replaced(NamedTuple):
     """What the script passed to a Keras call, where one of the trial's values took its place."""
 
     call: str
-    """It is equal for calls that the same expressions led to, as in the turns of a loop."""
+    """It is equal for calls that the same expressions led to, as in the iterations of a loop."""
     where: str
     written: str
 
@@ -74,7 +74,7 @@ class Arrivals:
         journal = events.read_events(self._recorder.journal.path)
         sightings = [event for event in journal if isinstance(event, events.ValueSeen)]
         seen = {(e.name, e.how): e.detail for e in sightings}
-        # The turns of a loop may have run in other processes, or before a recycle.
+        # The iterations of a loop may have run in other processes, or before a recycle.
         for given in delivery.keras:
             for event in (e for e in sightings if (e.name, e.how) == (given.name, "replaced")):
                 self._require_unvaried(given, Replaced(*json.loads(event.detail)))
@@ -85,7 +85,7 @@ class Arrivals:
                     call = "optimizer" if check.quantity == "learning_rate" else "fit"
                     advice = f"to set what Keras gets, name it '{call}.{check.quantity}'"
                     raise no_effect(check.name, f"{why}; {advice}")
-                self.note(f"{check.name} does not reach Keras as it is: {why}.")
+                self.note("value-changed", f"{check.name} does not reach Keras as it is: {why}.")
         for name, place in delivery.to_be_read.items():
             if (name, "read") not in seen and (name, "used") not in seen:
                 raise no_effect(name, f"it was set at {place}, but the script never read it there")
@@ -93,6 +93,10 @@ class Arrivals:
             if (given.name, "used") not in seen and given.name not in taken_by_flags:
                 which = given.callee if given.index is None else f"{given.callee}[{given.index}]"
                 raise no_effect(given.name, f"the trial used no {which} that could take it")
+
+
+def is_a_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def is_same(given: Any, found: Any) -> bool:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..protocol import MIB, Request, events
+from ..protocol.text import UndecodableText, decode
 from . import csv_rows, score_table
 from .patterns import number_in
 from .recorder import Recorder, scalars
@@ -34,8 +35,9 @@ def note_if_early(request: Request, recorder: Recorder) -> None:
     """Notes a file that is there already when a fit begins, as in a loop over folds."""
     if request.metrics_file and Path(request.work_dir, request.metrics_file).exists():
         recorder.note(
+            "metrics-file-early",
             f"{request.metrics_file} was written before the last fit. What it holds at the end "
-            "is the score, and is not averaged over models."
+            "is the score, and is not averaged over models.",
         )
 
 
@@ -54,16 +56,15 @@ def read(path: Path) -> events.Scalars:
     """Returns the scores in a JSON, JSON Lines or CSV file. Raises ValueError if in doubt."""
     if path.stat().st_size > _LARGEST_FILE:
         raise ValueError(f"it is larger than {_LARGEST_FILE // MIB} MiB")
-    raw = path.read_bytes()
     try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
+        text = decode(path.read_bytes())
+    except UndecodableText:
         raise ValueError('it is not UTF-8; write it with encoding="utf-8"') from None
     if path.suffix == ".csv":
         found = score_table.scores_in(csv_rows.read(text))
     elif path.suffix == ".jsonl":
         lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        rows = [score_table.Row(number, _flat(line)) for number, line in lines]
+        rows = [score_table.ScoreRow(number, _flat(line)) for number, line in lines]
         found = score_table.scores_in(rows, is_a_log=True)
     else:
         found = {n: v for n, v in _flat(text).items() if not isinstance(v, str)}

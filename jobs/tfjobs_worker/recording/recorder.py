@@ -33,7 +33,7 @@ from .hiding import without_secrets
 from .pruning import Pruner
 
 if TYPE_CHECKING:
-    from typing import Unpack
+    pass
 
 _REPETITION = re.compile(r"fold|split|seed|(^|_)(run|repeat)(_|$)", re.IGNORECASE)
 _LARGEST_ARRAY = 1000  # A larger one is an output, not a metric.
@@ -156,16 +156,25 @@ class Recorder:
     def log(self, values: Mapping[str, Any], epoch: Any = None) -> None:
         for name, value in values.items():
             if value is not None and next(scalars({name: value}), None) is None:
-                self.note(f"{name} was not recorded: it is not a number, text or a short array")
+                self.note(
+                    "unloggable-value",
+                    f"{name} was not recorded: it is not a number, text or a short array",
+                )
             elif isinstance(value, int) and isinstance(storable(value), float):
-                self.note(f"{name} was recorded as infinite: it is too large for a float")
+                self.note(
+                    "unloggable-value",
+                    f"{name} was recorded as infinite: it is too large for a float",
+                )
         whole = None
         with suppress(TypeError, ValueError, OverflowError):
             whole = storable_epoch(int(epoch))
         if whole is not None:
             self.gauges[Gauges.EPOCH] = whole
         elif epoch is not None:
-            self.note("values were recorded without their epoch: it is not a number below 2**53")
+            self.note(
+                "unloggable-epoch",
+                "values were recorded without their epoch: it is not a number below 2**53",
+            )
         loop = places.loop_variables() if "fold" in values else None
         if loop is None and not counters["keys"]:
             self._note_unlabelled_folds(values)
@@ -179,8 +188,9 @@ class Recorder:
             if _REPETITION.search(name) and self._repetitions.setdefault(key, value) != value:
                 self._repetitions[key] = value
                 self.note(
+                    "not-averaged",
                     f"the score of {', '.join(values)} is that of the last {name} alone. "
-                    f"To average over them, log with fold={name}."
+                    f"To average over them, log with fold={name}.",
                 )
 
     def sample_after(self, unit: str, series: str, seconds: float) -> None:
@@ -188,10 +198,10 @@ class Recorder:
         is_step = unit == "epoch" and not self.in_a_round
         self._sample(unit=unit, of=series, seconds=seconds, is_step=is_step)
 
-    def sample_after_turns(
+    def sample_after_iterations(
         self, loop: str, seconds: float, *, count: int, depth: int, is_step: bool
     ) -> None:
-        """Does the same after some turns of a loop, which took that long together."""
+        """Does the same after some iterations of a loop, which took that long together."""
         self._sample(
             unit="round", of=loop, seconds=seconds, is_step=is_step, count=count, depth=depth
         )
@@ -207,11 +217,12 @@ class Recorder:
             if self._steps_left <= 0:
                 self.end_at_once(ScriptEnding.CUT_SHORT)
 
-    def fact(self, **facts: Unpack[events.WorkerFacts]) -> None:
+    def fact(self, **facts: events.Scalar | None) -> None:
+        assert facts.keys() <= vars(events.WorkerFacts).keys()
         self.write(events.Fact(facts))
 
-    def note(self, text: str) -> None:
-        self.write(events.Note(text))
+    def note(self, code: str, text: str, place: str = "") -> None:
+        self.write(events.Noted(text, code, place))
 
     def end(self, end: events.End) -> None:
         self.at_end()

@@ -15,7 +15,7 @@ from . import clocks, policy
 from .framework import Framework
 from .growth import Growth
 from .sealing import Seal
-from .store import Store
+from .store import CheckpointStore
 
 
 class OpenSegment(Protocol):
@@ -35,11 +35,13 @@ class Session:
     ) -> None:
         """`framework` is called only by a segment, so that a trial without any imports less."""
         self.request, self.recorder, self.framework = request, recorder, framework
-        self.store: Store | None = None
+        self.store: CheckpointStore | None = None
         if request.checkpoint_dir and recorder.in_main_process:
             clocks.note_start()
             seal = Seal.of(secrets.current(), salt=request.trial_id)
-            self.store = Store(Path(request.checkpoint_dir), request.checkpoint_disk_cap, seal)
+            self.store = CheckpointStore(
+                Path(request.checkpoint_dir), request.checkpoint_disk_cap, seal
+            )
         self.segments_begun = 0
         self.open_segments: list[OpenSegment] = []
         self.in_one_piece = False
@@ -91,7 +93,7 @@ class Session:
     def lose_exactness(self, why: str | None = None) -> None:
         """Without a reason, the cause is that random numbers were drawn anew."""
         if why:
-            self.recorder.note(f"after a restart, {why}.")
+            self.recorder.note("inexact-resume", f"after a restart, {why}.")
         elif self.insists_on_exactness:
             self.mismatch("it uses random ops or a generator, whose position cannot be saved")
         if self.exact:

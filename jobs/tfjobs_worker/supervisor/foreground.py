@@ -9,10 +9,8 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from ..diagnosis.witness import Witness
-from ..entries import debugger
-from ..entries.trial import run_trial
-from ..frameworks.imports import after_import
+from ..diagnosis.stack_reporter import StackReporter
+from ..integrations.imports import after_import
 from ..protocol import (
     MIB,
     AttemptFiles,
@@ -22,7 +20,9 @@ from ..protocol import (
     read_record,
     write_record,
 )
-from ..protocol.foreground import FOREGROUND_FILE, Foreground
+from ..protocol.request import FOREGROUND_FILE, Foreground
+from ..run import debugger
+from ..run.trial import run_trial
 from ..system import processes
 from ..system.memory import Gauges, tree_memory
 from ..tracking.tracker import Tracker
@@ -76,7 +76,7 @@ def _be_the_trial(files: AttemptFiles, request: Request, options: Foreground) ->
     gauges[Gauges.STARTED_AT] = time.monotonic()
     after_import("tensorflow", compare_versions)
     debugger.catch_breakpoints()
-    run_trial(files, request, gauges, Witness(files, request, gauges), after_traceback)
+    run_trial(files, request, gauges, StackReporter(files, request, gauges), after_traceback)
 
 
 _say = functools.partial(print, "tfjobs:", file=sys.stderr, flush=True)

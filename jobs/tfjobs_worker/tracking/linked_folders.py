@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from ..system.seccomp import Answer
+from ..system.seccomp import SyscallAnswer
 from .accesses import Access, Action
 from .lending import keeping_its_times
 from .refusal import Refusal
@@ -61,7 +61,7 @@ class LinkedFolders:
                     os.mkdir(path)
                 self._disguised.append(path)
 
-    def take(self, access: Access, path: str, name: str) -> Answer | None:
+    def take(self, access: Access, path: str, name: str) -> SyscallAnswer | None:
         """Answers a call that would act on the link itself. `name` is the path for messages."""
         self._last_thread = access.thread
         if path in self._removed:
@@ -69,34 +69,34 @@ class LinkedFolders:
         if path not in self._targets or not os.path.islink(path):
             return None
         if access.call.startswith("readlink"):
-            return Answer(error=errno.EINVAL)
+            return SyscallAnswer(error=errno.EINVAL)
         if access.spares_links and access.action is Action.LOOK:
-            return Answer(status_of=os.path.realpath(path))
+            return SyscallAnswer(status_of=os.path.realpath(path))
         if access.spares_links and access.open_flags is not None:
             descriptor = os.open(path, access.open_flags & ~os.O_NOFOLLOW)
-            return Answer(
+            return SyscallAnswer(
                 descriptor=descriptor, close_on_exec=bool(access.open_flags & os.O_CLOEXEC)
             )
         if access.action in (Action.REMOVE, Action.MOVE) or access.call.startswith("rename"):
             return self._remove(access, path, name)
         return None
 
-    def _remove(self, access: Access, path: str, name: str) -> Answer:
+    def _remove(self, access: Access, path: str, name: str) -> SyscallAnswer:
         if os.path.realpath(path) not in self._outputs:
-            return Answer(error=errno.EROFS)
+            return SyscallAnswer(error=errno.EROFS)
         if access.action is not Action.REMOVE:
             raise Refusal(_cannot_move(name))
         if os.listdir(path):
-            return Answer(error=errno.ENOTEMPTY)
+            return SyscallAnswer(error=errno.ENOTEMPTY)
         os.unlink(path)  # The user's folder stays, since a container has it mounted.
         self._removed.add(path)
-        return Answer()
+        return SyscallAnswer()
 
-    def _put_back(self, access: Access, path: str, name: str) -> Answer | None:
+    def _put_back(self, access: Access, path: str, name: str) -> SyscallAnswer | None:
         if access.action is Action.MAKE_FOLDER:
             os.symlink(self._targets[path], path)
             self._removed.remove(path)
-            return Answer()
+            return SyscallAnswer()
         if access.action not in (Action.LOOK, Action.READ, Action.REMOVE, Action.MOVE):
             raise Refusal(_cannot_move(name))
         return None

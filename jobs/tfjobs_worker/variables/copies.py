@@ -9,29 +9,27 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-import linecache
 from collections.abc import Iterator
+
+from ..user_code import syntax_nodes
 
 
 @functools.cache
 def names_looked_up(path: str, line: int) -> list[str]:
     """Returns the names that matter to a line that lists all variables. `APP_*` is a prefix."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(path)))
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    nodes = syntax_nodes(path)
+    statements = (node for node in nodes if isinstance(node, ast.stmt))
     around = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
     # Semicolons put several statements on a line, of which none holds another.
     innermost = [node for node in around if not any(inner in around for inner in _bodies_of(node))]
-    return sorted({name for node in innermost for name in _names_for(node, around, tree)})
+    return sorted({name for node in innermost for name in _names_for(node, around, nodes[0])})
 
 
 def _bodies_of(statement: ast.stmt) -> Iterator[ast.AST]:
     return (node for node in ast.walk(statement) if node is not statement)
 
 
-def _names_for(statement: ast.stmt, around: list[ast.stmt], tree: ast.Module) -> list[str]:
+def _names_for(statement: ast.stmt, around: list[ast.stmt], tree: ast.AST) -> list[str]:
     if isinstance(statement, ast.For) or any(map(_is_a_comprehension, ast.walk(statement))):
         return sorted(set(_selected_by(statement)))
     if isinstance(statement, ast.Assign | ast.AnnAssign) and _is_a_copy(statement.value):

@@ -16,17 +16,18 @@ from tfjobs_worker.protocol import replacing
 from ..core.averages import mean
 from ..core.digest import digest
 from ..core.goals import goal_of
+from ..core.notes import Note
 from ..core.terminal import printable
 from ..core.units import format_duration
 from ..results.cache import Cache
 from ..results.folder import ResultsFolder
 from ..results.records import Execution
-from ..results.rows import Row, past_rows
+from ..results.rows import ReadRows, Row, past_rows
 from ..results.states import AttemptStatus, TrialStatus
 from ..results.summary import blocked_among
 from .changes import job_histories, launch_of
 from .comparison import (
-    Setting,
+    ScoredSetting,
     compare,
     default_metric,
     numeric_metrics,
@@ -88,18 +89,18 @@ def _findings(
     jobs: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         jobs[row.trial.job].append(row)
-    mains = {default_metric(its)[0] for its in jobs.values()}
+    mains = {default_metric(group)[0] for group in jobs.values()}
     metrics = sorted(numeric_metrics(rows), key=lambda name: name not in mains)[:_MOST_METRICS]
     past = past_rows(rows, executions)
     data = {
         "metrics": metrics,
-        "jobs": [_job(its, metrics, index, live) for index, its in enumerate(jobs.values())],
+        "jobs": [_job(group, metrics, index, live) for index, group in enumerate(jobs.values())],
         "trials": [_trial(row, metrics) for row in rows],
         "launches": _launches(past, metrics),
         "changes": _changes(results, past),
     }
     outcomes = [outcome for row in rows if row.execution for outcome in row.execution.outcomes]
-    chosen = details([_ranked(its) for its in jobs.values()])
+    chosen = details([_ranked(group) for group in jobs.values()])
     runs = {r.trial.id: r.execution for r in rows if r.execution and r.trial.id in chosen}
     return Findings(
         data=_as_json(data),
@@ -125,38 +126,26 @@ def _as_json(data: object) -> str:
 
 
 def write_report(
-    results: ResultsFolder,
-    rows: Sequence[Row],
-    executions: Mapping[str, list[Execution]],
-    live: Live | None = None,
-    state_key: str | None = None,
+    results: ResultsFolder, read: ReadRows, live: Live | None = None, state_key: str | None = None
 ) -> Path:
     """Writes the report, and returns its path. With a `state_key`, it uses the cache."""
-    found = cached_findings(results, state_key) if state_key else None
-    if found is None:
+    read, entry = cache(read), Cache(results).entry("report", Findings, state_key)
+    if (found := entry.get()) is None:
+        rows, executions = read()
         found = _findings(results, rows, executions, live)
         runs = (row.execution for row in rows if row.execution and row.trial.id in found.details)
         if state_key and all(attempt.has_its_files() for run in runs for attempt in run.attempts):
-            Cache(results).save("report", found, state_key)
-    return write_page(results, found, [row for row in rows if not row.status.is_done], live)
-
-
-def cached_findings(results: ResultsFolder, state_key: str) -> Findings | None:
-    return Cache(results).load("report", Findings, state_key)
-
-
-def write_page(
-    results: ResultsFolder, found: Findings, undone: Sequence[Row] = (), live: Live | None = None
-) -> Path:
-    """Writes the report with the last summary, the logs of `undone` and the trials' pictures."""
+            entry.put(found)
+    has_undone = any(count and not status.is_done for status, count in found.counts.items())
+    undone = [row for row in read()[0] if not row.status.is_done] if has_undone else []
     # An earlier launch's checks and notes are not about the trials that run now.
     summary = None if live else next(results.summaries(), None)
     pictures, of_trials = FigureBudget(), {}
-    for trial_id, its in found.details.items():
+    for trial_id, shown in found.details.items():
         # Until an attempt is settled, its folder also holds the project's own pictures.
         folder, is_settled = found.work_dirs[trial_id]
         figures = pictures.figures_in(results.path / folder, with_saved=is_settled)
-        of_trials[trial_id] = its | {"figures": asdict(figures)}
+        of_trials[trial_id] = shown | {"figures": asdict(figures)}
     counts = dict(found.counts)
     counts[TrialStatus.PENDING] += live.trials_to_be_chosen if live else 0
     pieces = _template().generate(
@@ -164,7 +153,7 @@ def write_page(
         live=live,
         now=time.time,
         summary=summary,
-        notes=_notes(summary.notes if summary else [], found.remark),
+        notes=_notes(summary.note_records if summary else [], found.remark),
         counts=counts,
         total=sum(counts.values()),
         trial_time=found.trial_time,
@@ -190,10 +179,10 @@ def _template() -> Any:
     return environment.get_template("report.html")
 
 
-def _ranked(rows: Sequence[Row]) -> list[Setting]:
+def _ranked(rows: Sequence[Row]) -> list[ScoredSetting]:
     if numeric_metrics(rows):
         return compare(rows, None, None, ()).settings
-    return [setting_of(its, "") for its in repeats_of(rows)]
+    return [setting_of(repeats, "") for repeats in repeats_of(rows)]
 
 
 def _job(rows: Sequence[Row], metrics: Sequence[str], index: int, live: Live | None) -> Any:
@@ -218,11 +207,11 @@ def _job(rows: Sequence[Row], metrics: Sequence[str], index: int, live: Live | N
     }
 
 
-def _notes(of_the_launch: list[str], remark: str | None) -> list[str]:
+def _notes(of_the_launch: list[Note], remark: str | None) -> list[str]:
     """Returns the notes to show. The remark on scores is there even if no launch has made it."""
     shown = of_the_launch[:_MOST_NOTES]
-    is_new = remark and not any(note.endswith(remark) for note in shown)
-    return [remark, *shown] if remark and is_new else shown
+    missing = [remark] if remark and all(note.text != remark for note in shown) else []
+    return [*missing, *map(str, shown)]
 
 
 def _chart_library() -> Iterator[str]:
@@ -293,7 +282,7 @@ def _launches(past: Sequence[Row], metrics: Sequence[str]) -> list[dict[str, Any
     def extents(rows: list[Row]) -> Iterator[list[float | None] | None]:
         reached = [row.metrics for row in rows]
         for metric in metrics:
-            values = (its.get(metric) for its in reached)
+            values = (each.get(metric) for each in reached)
             scores = [v for v in values if isinstance(v, int | float) and math.isfinite(v)]
             yield [number(f(scores)) for f in (min, mean, max)] if scores else None
 

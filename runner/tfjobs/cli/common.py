@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,29 @@ from . import completion
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 
+
+def command(declaration: Callable[[], None]) -> click.Command:
+    """Declares a command, whose parameters go to `run` in the `commands` module of its name."""
+    made = click.command()(declaration)
+    made.callback = lambda **given: import_module(f"tfjobs.commands.{made.name}").run(**given)
+    return made
+
+
+class ExecutorChoice(click.Choice[str]):
+    """Lists the installed executors only for help, for completion or for an error."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        return registry.AUTO, *registry.names()
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        is_known = value == registry.AUTO or registry.exists(value)
+        return value if is_known else super().convert(value, param, ctx)
+
+
 manifest_argument = click.argument("manifest", type=PATH, default="manifest.json")
 results_argument = click.argument("target", type=PATH, required=False, metavar="[MANIFEST|RESULTS]")
 trial_argument = click.argument("trial", shell_complete=completion.trials)
@@ -21,7 +45,7 @@ out_option = click.option(
 )
 executor_option = click.option(
     "--executor",
-    type=click.Choice([registry.AUTO, *registry.names()]),
+    type=ExecutorChoice(),
     default=registry.AUTO,
     help=registry.AUTO_HELP,
 )
@@ -41,6 +65,23 @@ goal_option = click.option(
 fresh_option = click.option("--fresh", is_flag=True, help="Run finished trials again too.")
 keep_results_option = click.option(
     "--keep-results", is_flag=True, help="Keep finished trials although code or data changed."
+)
+
+
+def _show_the_log(context: click.Context, _: click.Parameter, is_verbose: bool) -> None:
+    if is_verbose and not context.resilient_parsing:
+        from ..commands.output import show_the_log
+
+        show_the_log()
+
+
+verbose_option = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    expose_value=False,
+    callback=_show_the_log,
+    help="Say why each trial is reused or run, and what the cache has.",
 )
 
 

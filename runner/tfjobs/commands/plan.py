@@ -1,7 +1,6 @@
 """`tfjobs plan`: check a manifest, and list what would run and why."""
 
 import sys
-import time
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -10,9 +9,10 @@ from .. import executors
 from ..analysis.summary import blocked_lines
 from ..analysis.text import label
 from ..core.errors import MachineError
+from ..core.notes import Note
 from ..core.units import counted
 from ..launching.batch import read_batch, require_runnable, results_for
-from ..launching.history import judge_for, make_plan
+from ..launching.history import judge_for, log_decisions, make_plan
 from ..launching.reading import read_rows
 from ..manifest import load_manifest
 from ..results.owner import require_own_folder
@@ -42,19 +42,19 @@ def run(
         require_runnable(batch, engine)
         budget = engine.capacity().memory
     except MachineError as error:
-        notes.append(str(error))
+        notes.append(Note("executor-unavailable", str(error)))
     executions = read_rows(results)[1]
     judge = judge_for(batch, results, executions)
     found = make_plan(
         batch,
         results,
         executions,
+        judge=judge,
         fresh=fresh,
-        now=time.time(),
         budget=budget,
         keep_results=keep_results,
-        judge=judge,
     )
+    log_decisions(found.decisions)
     notes += judge.notes
     ahead = found.work + found.waiting
     reasons = {work.trial.id: work.reason for work in ahead}
@@ -63,8 +63,8 @@ def run(
     destinations = {name: job.routes.destinations for name, job in batch.jobs.items()}
     if as_json:
         values = {
-            job: {name: asdict(destination) for name, destination in its.items()}
-            for job, its in destinations.items()
+            job: {name: asdict(destination) for name, destination in by_name.items()}
+            for job, by_name in destinations.items()
         }
         listed = [
             {"trial_id": t.id, "job": t.job, "repeat": t.repeat, "seed": t.seed, "values": t.values}
@@ -78,13 +78,14 @@ def run(
                     "trials": listed,
                     "to_be_chosen": to_be_chosen,
                     "values": values,
-                    "notes": notes,
+                    "notes": [str(note) for note in notes],
+                    "note_records": [asdict(note) for note in notes],
                 }
             )
         )
         return
-    for job, its in destinations.items():
-        for name, destination in its.items():
+    for job, by_name in destinations.items():
+        for name, destination in by_name.items():
             say(f"{job}: {name} sets {destination}")
     for work in ahead[:_MOST_TRIALS_LISTED]:
         say(f"{label(work.trial)}  ({work.reason})")

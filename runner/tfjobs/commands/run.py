@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,22 +33,11 @@ class Sweep:
     keys: Sequence[str]
 
 
-def run(
-    sweep: Sweep,
-    save: Path | None,
-    metric: str | None,
-    goal: Goal | None,
-    quiet: bool,
-    on_finish: str | None,
-    as_json: bool,
-    **options: Any,
-) -> int:
+def run(save: Path | None, metric: str | None, goal: Goal | None, **options: Any) -> int:
     """Launches the sweep, prints its table, and returns the exit status of the launch."""
+    sweep = Sweep(**{field.name: options.pop(field.name) for field in fields(Sweep)})
     return launch.run(
         Path(sweep.script),
-        quiet,
-        on_finish,
-        as_json,
         load=lambda: _manifest(sweep, save, options["out"]),
         advice=_advice,
         afterwards=lambda summary: _print_table(summary, metric, goal),
@@ -78,7 +67,7 @@ def _manifest(sweep: Sweep, save: Path | None, out: Path | None) -> Manifest:
     grid = {name: each for name, each in values if len(each) > 1}
     stated = job.pop("software", {})
     keys = {"run": job["run"], "params": params, "grid": grid}
-    content: dict[str, Any] = {"jobs": [{key: its for key, its in keys.items() if its} | job]}
+    content: dict[str, Any] = {"jobs": [{key: item for key, item in keys.items() if item} | job]}
     if software := _software(bare, stated):
         content = {"software": software, **content}
     manifest = manifest_from(content, "command line")
@@ -107,7 +96,7 @@ def _values(words: Sequence[str], bare: Manifest, results: ResultsFolder) -> dic
     """Returns each name's values, each of the type that its destination takes."""
     from tfjobs_worker.protocol import plain_name
 
-    from ..manifest.inline import Kind, Takes, parse_value, split_values
+    from ..manifest.inline import Takes, ValueKind, parse_value, split_values
     from ..results.records import read_plan
     from ..source.value_kinds import kinds_of
     from .init import sources_for
@@ -121,7 +110,7 @@ def _values(words: Sequence[str], bare: Manifest, results: ResultsFolder) -> dic
         spellings = {plain_name(name): name for trial in earlier for name in trial.values}
         typed = {spellings.get(plain_name(name), name): texts for name, texts in typed.items()}
     # A value may name a config file, which has the keys that other values go to.
-    as_text = Kind(Takes.FLAG_TEXT)
+    as_text = ValueKind(Takes.FLAG_TEXT)
     grid = {n: [parse_value(n, text, as_text) for text in texts] for n, texts in typed.items()}
     sources, layout = sources_for(bare.root, job.run)
     kinds = kinds_of(sources, job.model_copy(update={"grid": grid}), layout)
@@ -136,11 +125,11 @@ def _software(bare: Manifest, stated: dict[str, Any]) -> dict[str, Any]:
     [job] = bare.jobs
     if job.software.image:
         return stated
-    named = {its.name for its in map(parse_requirement, job.software.requirements) if its}
+    named = {item.name for item in map(parse_requirement, job.software.requirements) if item}
     named |= {*TENSORFLOW_NAMES, "keras"} if job.software.tensorflow else set()
     found = software_for(bare.root, job.run).get("requirements", [])
     others = [
-        text for text in found if not (its := parse_requirement(text)) or its.name not in named
+        text for text in found if not (item := parse_requirement(text)) or item.name not in named
     ]
     requirements = [*others, *job.software.requirements]
     return stated | ({"requirements": requirements} if requirements else {})

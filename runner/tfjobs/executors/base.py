@@ -1,4 +1,4 @@
-"""The interface between a launch and a back end. docs/architecture.md explains it."""
+"""The interface between a launch and a back end. docs/internals/architecture.md explains it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -119,8 +119,8 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Leftover:
-    """Something that a back end keeps outside the results folder, with its size in bytes."""
+class Removal:
+    """Something that `tfjobs clean` can remove, with its size in bytes."""
 
     what: str
     size: int
@@ -256,7 +256,7 @@ class Executor(ABC):
         """Returns its lines of `tfjobs doctor`. `is_default` says whether `auto` chooses it."""
         return ()
 
-    def leftovers(self) -> Iterable[Leftover]:
+    def leftovers(self) -> Iterable[Removal]:
         """Returns what `tfjobs clean` may remove. Raises MachineError if it cannot look."""
         return ()
 

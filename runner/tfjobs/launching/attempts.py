@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tfjobs_worker.protocol import GRACE_S, AttemptFiles
 
 from ..core.errors import MachineError, UsageError, disk_full
+from ..core.files import remove_tree
 from ..executors import executor_for
 from ..executors.base import Executor, Phase, Termination
 from ..files.digests import Digests
@@ -18,13 +19,13 @@ from ..planning.ids import AttemptId
 from ..results.folder import ResultsFolder
 from ..results.outcome import Facts, Outcome
 from ..results.products import is_as_given
-from ..results.records import Attempt, Execution, work_dir_within
+from ..results.records import Attempt, Execution, every_execution, reads_in, work_dir_within
 from ..results.space import is_full, is_nearly_full
 from ..results.states import AttemptStatus, Cause
 from ..reuse.misses import MISSED
 from ..reuse.recording import Recording
-from .history import every_execution, last_attempt_id
-from .judging import NO_SPACE, outcome_of, reads_in
+from .history import last_attempt_id
+from .judging import NO_SPACE, outcome_of
 from .settle import settle
 
 # A supervisor enforces the timeout itself. This margin is for one that has been frozen.
@@ -77,6 +78,17 @@ class OpenAttempts:
             with suppress(MachineError):  # Its engine may be why the user chose another executor.
                 owner.remove(attempt)
         list(self._ended())  # If one found the disk full, space may have been freed since.
+
+    @contextmanager
+    def adopting(self, executions: Mapping[str, list[Execution]]) -> Iterator[None]:
+        """Adopts the open attempts, and afterwards removes what ended attempts left."""
+        self.adopt(executions)
+        try:
+            yield
+        finally:
+            self._executor.close(self.running)
+            if not self.running:
+                remove_tree(self._results.scratch)
 
     def reap(self) -> Iterator[Execution]:
         """Settles and yields what has ended. Raises DiskFullError if one found the disk full."""

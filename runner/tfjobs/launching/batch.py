@@ -1,13 +1,18 @@
 """Reading the project that a manifest points at, and checking the jobs against it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
+from tfjobs_worker.protocol.databases import copy_database, is_a_live_database
+
+from ..core.digest import digest
 from ..core.errors import UsageError
+from ..core.files import copy_times, remove_tree
+from ..core.notes import Note
 from ..core.units import format_size
 from ..executors.base import Executor
 from ..files.data import DataScan, DataScanner
@@ -30,7 +35,6 @@ from ..reuse.versions import JobVersion, provenance_of
 from ..source.layout import Layout, read_layout
 from ..source.project import Project
 from ..source.routing import Routes, route_job
-from .access import freeze_databases
 from .environment import refused_reads
 
 
@@ -43,7 +47,7 @@ class PlannedJob:
     routes: Routes
     provenance: Provenance
     data: dict[str, DataScan]  # By the path as the manifest has it.
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @cached_property
     def version(self) -> JobVersion:
@@ -62,7 +66,7 @@ class PlannedJob:
 
 
 @dataclass(frozen=True)
-class Batch:
+class JobBatch:
     """The jobs that one launch is about, with their manifest and their project."""
 
     manifest: Manifest
@@ -76,17 +80,17 @@ class Batch:
     drawn_in: frozenset[str] = frozenset()  # The jobs that --only did not choose itself.
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Note]:
         return [
-            f"{name}: {text}"
+            note.for_job(name)
             for name, job in self.jobs.items()
-            for text in (*self.manifest.warnings.get(name, ()), *job.routes.warnings, *job.notes)
-        ] + [f"{name}: {text}" for name in self.jobs for text in self._about_other_jobs(name)]
+            for note in (*self.manifest.warnings.get(name, ()), *job.routes.warnings, *job.notes)
+        ] + [note.for_job(name) for name in self.jobs for note in self._about_other_jobs(name)]
 
     @property
     def jobs_text(self) -> str:
         """A text that differs if any key of the chosen jobs does, also by being left out."""
-        return ascii([self.manifest.document.content, [its.job for its in self.jobs.values()]])
+        return ascii([self.manifest.document.content, [p.job for p in self.jobs.values()]])
 
     @property
     def left_out_below(self) -> dict[str, set[str]]:
@@ -98,17 +102,23 @@ class Batch:
         return {name: reachable(needed_by, [name]) - self.jobs.keys() for name in self.jobs}
 
     def baseline(self, job: str, provenance_id: str, contents_id: str) -> Baseline:
-        its = self.jobs[job]
-        return baseline_of(its.job, its.routes, self.layout, its.data, provenance_id, contents_id)
+        p = self.jobs[job]
+        return baseline_of(p.job, p.routes, self.layout, p.data, provenance_id, contents_id)
 
-    def _about_other_jobs(self, name: str) -> Iterator[str]:
+    def _about_other_jobs(self, name: str) -> Iterator[Note]:
         job = self.jobs[name].job
         for need in job.needs:
             yield from surprises(job, need, self.jobs[need.job].job)
         if writers := [other for other in job.data_writers if other not in self.jobs]:
-            yield f"--only leaves out {', '.join(writers)}, so it gets its data as last written"
+            yield Note(
+                "job-left-out",
+                f"--only leaves out {', '.join(writers)}, so it gets its data as last written",
+            )
         if dependents := [other for other in job.dependents if other not in self.jobs]:
-            yield f"--only leaves out {', '.join(dependents)}, which may have to run again"
+            yield Note(
+                "job-left-out",
+                f"--only leaves out {', '.join(dependents)}, which may have to run again",
+            )
 
 
 def read_batch(
@@ -116,7 +126,7 @@ def read_batch(
     results: ResultsFolder,
     only: Sequence[str] = (),
     say: Callable[[str], None] = lambda _: None,
-) -> Batch:
+) -> JobBatch:
     """Returns the batch, or raises UsageError with all the mistakes in the manifest."""
     root = manifest.root
     printed = output_files(root, {results.path, *manifest.default_results.parent.glob("*")})
@@ -150,26 +160,46 @@ def read_batch(
     drawn_in = frozenset(reachable(needs, only)).difference(only)
     chosen = [job for job in manifest.jobs if not only or job.name in {*only, *drawn_in}]
     data = {job.name: scanner.scan(job.data, job.outputs) for job in chosen}
-    batch = Batch(manifest, project, layout, printed, {}, scanner, aliases, bool(only), drawn_in)
+    batch = JobBatch(manifest, project, layout, printed, {}, scanner, aliases, bool(only), drawn_in)
     return _with_jobs(batch, results, routes, data)
 
 
-def take_snapshot(batch: Batch, results: ResultsFolder, executor: Executor) -> Batch:
+def take_snapshot(batch: JobBatch, results: ResultsFolder, executor: Executor) -> JobBatch:
     """Copies the project for trials. Returns a new batch if files changed since it was read."""
     project, jobs = batch.project.copy_to(results.snapshot), batch.manifest.jobs
     local = [
         p
-        for its in batch.jobs.values()
-        for p in its.job.data
-        if p not in executor.claims_of(its.job)
+        for planned in batch.jobs.values()
+        for p in planned.job.data
+        if p not in executor.claims_of(planned.job)
     ]
-    batch.scanner.frozen = freeze_databases(project.root, jobs, local, results.databases)
+    batch.scanner.frozen = _freeze_databases(project.root, jobs, local, results.databases)
     if project.snapshot == batch.project.snapshot and not batch.scanner.frozen:
         return batch
     routes = _checked_routes(batch.manifest, project, batch.layout)
     batch.scanner.forget()
-    data = {n: batch.scanner.scan(its.job.data, its.job.outputs) for n, its in batch.jobs.items()}
+    data = {n: batch.scanner.scan(p.job.data, p.job.outputs) for n, p in batch.jobs.items()}
     return _with_jobs(replace(batch, project=project), results, routes, data)
+
+
+def _freeze_databases(
+    root: Path, jobs: Iterable[Job], paths: Iterable[str], into: Path
+) -> dict[Path, Path]:
+    """Copies each live SQLite database among these `data` paths, and returns where each copy is.
+
+    Its log is in other files, which a container would not have, and it may change at any time.
+    """
+    written = [on_host(root, path) for job in jobs for path in job.outputs]
+    copies = {}
+    for path in {on_host(root, name) for name in paths}:
+        if is_a_live_database(path) and not any(map(path.is_relative_to, written)):
+            copy = copies[path] = into / digest(str(path)) / path.name
+            remove_tree(copy.parent)
+            copy.parent.mkdir(parents=True)
+            copy_database(path, copy)
+            copy_times(str(path), str(copy))
+            copy.chmod(0o444)
+    return copies
 
 
 def _check_matching(manifest: Manifest) -> None:
@@ -201,11 +231,11 @@ def _checked_routes(manifest: Manifest, project: Project, layout: Layout) -> dic
 
 
 def _with_jobs(
-    batch: Batch,
+    batch: JobBatch,
     results: ResultsFolder,
     routes: Mapping[str, Routes],
     data: Mapping[str, dict[str, DataScan]],
-) -> Batch:
+) -> JobBatch:
     """Returns the batch with the jobs that `data` names."""
     # A file may have counted as the project's before any output was sent to it. The trials that
     # finished then stay finished.
@@ -232,7 +262,7 @@ def _versions(data: Mapping[str, DataScan]) -> dict[str, str]:
     return {path: scan.version for path, scan in data.items()}
 
 
-def require_runnable(batch: Batch, executor: Executor) -> None:
+def require_runnable(batch: JobBatch, executor: Executor) -> None:
     """Raises UsageError for the jobs that could never run on this executor."""
     capacity, report = executor.capacity(), batch.manifest.report
     places_attempts = executor.capabilities.places_attempts

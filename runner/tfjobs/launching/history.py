@@ -1,8 +1,10 @@
 """Reading what `planning` needs to know from a results folder."""
 
+import logging
 import os
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cache
 
@@ -21,22 +23,24 @@ from ..results.states import TrialStatus
 from ..results.trial import Trial
 from ..reuse.baselines import Baseline
 from ..reuse.judge import Present, RunJudge
-from .batch import Batch
+from .batch import JobBatch
 from .environment import withheld_among, withheld_variables
-from .evidence import StoredEvidence
+from .upstream_results import StoredUpstreamResults
 
 Executions = dict[str, list[Execution]]  # By trial id, oldest first.
+_log = logging.getLogger(__name__)
+
+
+def log_decisions(decisions: Iterable[str]) -> None:
+    for decision in decisions:
+        _log.info(decision)
 
 
 def last_attempt_id(execution: Execution) -> AttemptId:
     return AttemptId(execution.folder.parent.name, execution.number, execution.attempts[-1].number)
 
 
-def every_execution(executions: Mapping[str, list[Execution]]) -> list[Execution]:
-    return [execution for of_a_trial in executions.values() for execution in of_a_trial]
-
-
-def judge_for(batch: Batch, results: ResultsFolder, executions: Executions) -> RunJudge:
+def judge_for(batch: JobBatch, results: ResultsFolder, executions: Executions) -> RunJudge:
     @cache
     def jobs_by_setting() -> dict[str, list[str]]:
         found = defaultdict(list)
@@ -64,12 +68,11 @@ def judge_for(batch: Batch, results: ResultsFolder, executions: Executions) -> R
 
 
 def make_plan(
-    batch: Batch,
+    batch: JobBatch,
     results: ResultsFolder,
     executions: Executions,
     *,
     fresh: bool,
-    now: float,
     budget: int,
     has_the_lock: bool = False,
     keep_results: bool = False,
@@ -90,11 +93,11 @@ def make_plan(
         history,
         is_partial=batch.is_partial,
         fresh=fresh,
-        now=now,
+        now=time.time(),
         budget=budget,
         judge=judge or judge_for(batch, results, executions),
         keep_results=keep_results,
-        evidence=StoredEvidence(batch.manifest, results, executions, may_write=has_the_lock),
+        evidence=StoredUpstreamResults(batch.manifest, results, executions, may_write=has_the_lock),
         drawn_in=batch.drawn_in,
         adds=batch.manifest.adds_to_results,
         left_out_below=batch.left_out_below,
@@ -115,12 +118,11 @@ def _as_run(execution: Execution) -> Run:
         damage=execution.damage,
         cleaned=execution.cleaned,
         filled_the_disk=execution.found_the_disk_full,
-        failure=execution.failure.cause,
     )
 
 
 def observe(
-    batch: Batch, versions: Iterable[JobVersion], executions: Iterable[Execution], judge: Judge
+    batch: JobBatch, versions: Iterable[JobVersion], executions: Iterable[Execution], judge: Judge
 ) -> dict[ObservationKey, Observation]:
     """Returns what the searches of these jobs can learn from those executions that are done."""
     searching = [version for version in versions if version.job.search]

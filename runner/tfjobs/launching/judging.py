@@ -11,7 +11,6 @@ from tfjobs_worker.protocol import (
     GRACE_S,
     AttemptFiles,
     ProcessExit,
-    Reads,
     Request,
     ScriptEnding,
     StopReason,
@@ -26,10 +25,11 @@ from ..executors.base import Termination
 from ..results.journal import JournalSummary, summarise
 from ..results.leaks import find_leak
 from ..results.outcome import Facts, Outcome
+from ..results.records import reads_in
 from ..results.states import AttemptStatus, Cause
 from ..reuse.misses import why_misled
 from .explaining import (
-    Evidence,
+    AttemptRecords,
     describe_growth,
     explain_failed_allocation,
     explain_out_of_memory,
@@ -65,12 +65,6 @@ def _failed(cause: Cause, error: str | None = None) -> _Judgement:
     return _Judgement(AttemptStatus.FAILED, cause, error)
 
 
-def reads_in(records: AttemptFiles) -> Reads | None:
-    with suppress(OSError, ValueError, TypeError):
-        return read_record(records.reads, Reads)
-    return None
-
-
 def outcome_of(request: Request, records: AttemptFiles, termination: Termination) -> Outcome:
     """Returns the outcome of an attempt that has ended. It stores nothing."""
     process = None
@@ -95,7 +89,7 @@ def outcome_of(request: Request, records: AttemptFiles, termination: Termination
         status, cause, error = _failed(Cause.ERROR, told)
     facts = journal.facts.updated(Facts(steps=sum(sample.is_step for sample in samples)))
     if cause in (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT):
-        evidence = Evidence(request, facts, samples, read_sightings(records.sightings))
+        evidence = AttemptRecords(request, facts, samples, read_sightings(records.sightings))
         if cause == Cause.OUT_OF_MEMORY and error is None:
             facts = facts.updated(Facts(growth=describe_growth(evidence)))
         error = _explained(cause, error, evidence)
@@ -175,7 +169,7 @@ def _judge(
     return _failed(Cause.ERROR, f"it exited with status {code}. {last_output}".strip())
 
 
-def _explained(cause: Cause, error: str | None, evidence: Evidence) -> str:
+def _explained(cause: Cause, error: str | None, evidence: AttemptRecords) -> str:
     """Returns the whole error. One is given if the script or a cluster reported the failure."""
     if error is None:
         return (explain_timeout if cause == Cause.TIMEOUT else explain_out_of_memory)(evidence)

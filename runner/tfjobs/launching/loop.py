@@ -9,13 +9,14 @@ from typing import assert_never
 
 from ..analysis.summary import blocked_lines
 from ..core.errors import disk_full
+from ..core.notes import Note
 from ..planning import actions, events
 from ..planning.ids import AttemptId
 from ..planning.plan import Plan
 from ..planning.scheduler import Scheduler
 from ..results.plan_file import PlanWriter
 from ..results.provenance import write_provenance
-from ..results.records import Execution
+from ..results.records import Execution, every_execution
 from ..results.rows import current_rows
 from ..results.space import is_full
 from ..results.summary import blocked_among
@@ -23,7 +24,7 @@ from ..results.trial import Trial
 from ..reuse.data_watch import DataWatch, change_note, changed_paths, fingerprints
 from ..reuse.judge import RunJudge
 from .attempts import OpenAttempts
-from .history import Executions, every_execution, last_attempt_id, observe
+from .history import Executions, last_attempt_id, log_decisions, observe
 from .interrupts import Interrupts
 from .live_report import LiveReport
 from .progress import Progress
@@ -42,7 +43,7 @@ def _import_for_the_results() -> None:
         importlib.import_module(name)
 
 
-class Loop:
+class LaunchLoop:
     """Connects the scheduler to the executor, the results folder and the progress display."""
 
     def __init__(
@@ -63,7 +64,7 @@ class Loop:
         plan.history.observations.update(
             observe(self._batch, plan.jobs.values(), every_execution(executions), plan.judge)
         )
-        self._judge = judge
+        self._judge, self._decisions_logged = judge, 0
         self._plan_writer = PlanWriter(self._results)
         self._next_release = 0.0  # Each release stores the plan, which is slow for a large one.
         self._said_to_be_blocked: set[tuple[str, str]] = set()
@@ -171,6 +172,8 @@ class Loop:
     def _tell(self, event: events.Event) -> list[actions.Action]:
         """Carries out what the scheduler decides about the event, and returns that."""
         decided = self.scheduler.handle(event)
+        log_decisions(self._plan.decisions[self._decisions_logged :])
+        self._decisions_logged = len(self._plan.decisions)
         for action in decided:
             self._carry_out(action)
         return decided
@@ -235,9 +238,9 @@ class Loop:
     def _report_data_change(self, report: actions.ReportDataChange) -> None:
         change = report.change
         name = change.version.job.name
-        note = change_note(change.paths, change.invalidated_runs, continues=report.job_continues)
-        notes = self._batch.jobs[name].notes
+        text = change_note(change.paths, change.invalidated_runs, continues=report.job_continues)
+        note, notes = Note("data-changed", text), self._batch.jobs[name].notes
         if change.invalidated_runs or note not in notes:
             notes.append(note)
-            self._progress.say(f"{name}: {note}")
+            self._progress.say(f"{name}: {text}")
         self._progress.expect(report.trials_left)

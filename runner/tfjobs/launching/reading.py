@@ -5,17 +5,17 @@ from functools import cache
 
 from tfjobs_worker.protocol import Request, read_record
 
-from ..executors import executor_for, names
+from ..executors import executor_for, exists
 from ..executors.base import Executor, Phase, Termination
 from ..planning.ids import AttemptId
 from ..results.cache import Cache
 from ..results.dataset import write_tables
 from ..results.folder import ResultsFolder
 from ..results.index import read_trials
-from ..results.records import Execution, read_plan
+from ..results.records import Execution, every_execution, read_plan
 from ..results.rows import Row, current_rows
 from ..results.state_key import state_key
-from .history import Executions, every_execution, last_attempt_id
+from .history import Executions, last_attempt_id
 from .judging import outcome_of
 
 
@@ -27,7 +27,7 @@ def read_rows(
     executor = cache(lambda name: executor_for(name, results))
     for execution in every_execution(executions):
         attempt = execution.open_attempt
-        if attempt and attempt.request.executor in names():  # A later release may have others.
+        if attempt and exists(attempt.request.executor):  # Its package may be missing here.
             bring_up_to_date(execution, executor(attempt.request.executor))
     return current_rows(read_plan(results), executions), executions
 
@@ -52,7 +52,7 @@ def collect(results: ResultsFolder) -> list[Row]:
     with results.writing_the_dataset():
         Cache(results).clear()
         rows, executions = read_rows(results, update_index=True)
-        write_tables(results, rows, executions, state_key(results, rows, executions))
+        write_tables(results, lambda: (rows, executions), state_key(results, rows, executions))
         if not results.is_locked() and not any(row.is_open for row in rows):
             results.stale.unlink(missing_ok=True)
     return rows

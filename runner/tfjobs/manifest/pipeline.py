@@ -12,6 +12,7 @@ from pathlib import Path
 from tfjobs_worker.protocol import plain_name
 
 from ..core.goals import goal_of
+from ..core.notes import Note
 from .model import Job
 from .needs import INPUTS, HandedValue, Need
 from .paths import on_host
@@ -67,7 +68,7 @@ class Linker:
     ) -> None:
         self._jobs, self._root, self._report = {job.name: job for job in jobs}, root, report
         self._all_are_valid = all_are_valid
-        self.warnings: dict[str, list[str]] = defaultdict(list)
+        self.warnings: dict[str, list[Note]] = defaultdict(list)
 
     def link(self) -> list[Job]:
         """Returns the linked jobs, in the order given."""
@@ -91,8 +92,8 @@ class Linker:
                 dependents[name].append(job.name)
             for need in (need for need in job.needs if need.take == "best"):
                 rankings[need.job].append(need.ranking)
-        for name, its in dependents.items():
-            self._update(name, dependents=its, rankings=list(dict.fromkeys(rankings[name])))
+        for name, later in dependents.items():
+            self._update(name, dependents=later, rankings=list(dict.fromkeys(rankings[name])))
         return list(jobs.values())
 
     def _update(self, name: str, **keys: object) -> None:
@@ -121,7 +122,7 @@ class Linker:
         found = {}
         for name, job in self._jobs.items():
             read = self._real(job.data)
-            paths = (path for path in writers_of if any(_overlap(path, its) for its in read))
+            paths = (path for path in writers_of if any(_overlap(path, other) for other in read))
             others = (writer for path in paths for writer in writers_of[path] if writer != name)
             found[name] = list(dict.fromkeys(others))
         # Jobs that all read and write one folder, such as a cache, have no order to keep.
@@ -130,8 +131,11 @@ class Linker:
             if mutual := [writer for writer in writers if name in behind[writer]]:
                 found[name] = [writer for writer in writers if writer not in mutual]
                 self.warnings[name].append(
-                    f"it and {', '.join(mutual)} write one another's `data`, so neither waits; "
-                    "to order them, list a folder in `outputs` only in the job that writes it"
+                    Note(
+                        "mutual-data",
+                        f"it and {', '.join(mutual)} write one another's `data`, so neither waits; "
+                        "to order them, list a folder in `outputs` only in the job that writes it",
+                    )
                 )
         return found
 

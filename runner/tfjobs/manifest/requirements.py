@@ -7,8 +7,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from tfjobs_worker.protocol.text import UndecodableText, decode
+
 from .paths import check_data, on_host
-from .text import decode
 
 TENSORFLOW_NAMES = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
 _INDEX_OPTION = re.compile(r"(-i|--index-url|--extra-index-url)[ =]\s*\S+")
@@ -31,7 +32,7 @@ def read_requirements(root: Path, given: object) -> list[str]:
     """Returns the requirements, or raises ValueError for one that cannot be installed."""
     if isinstance(given, str):
         check_data(root, given)
-        lines = list(_lines_of(on_host(root, given), ()))
+        lines = list(requirement_lines(on_host(root, given)))
     elif isinstance(given, list) and all(isinstance(item, str) for item in given):
         lines = [("", item.strip()) for item in given]
     else:
@@ -45,17 +46,17 @@ def read_requirements(root: Path, given: object) -> list[str]:
     return [line for _, line in lines]
 
 
-def _lines_of(path: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+def requirement_lines(path: Path, within: tuple[Path, ...] = ()) -> Iterator[tuple[str, str]]:
     """Yields each line's place and text, following `-r`. `within` has the including files."""
     try:
         text = decode(path.read_bytes())
-    except (OSError, UnicodeDecodeError) as error:
+    except (OSError, UndecodableText) as error:
         raise ValueError(f"{path.name} cannot be read: {error}") from error
-    for number, raw in enumerate(text.split("\n"), 1):
+    for number, raw in enumerate(text.splitlines(), 1):
         line = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$", "", raw).strip()
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]\s*(.+)", line):
             if (other := on_host(path.parent, included[1])) not in (path, *within):
-                yield from _lines_of(other, (path, *within))
+                yield from requirement_lines(other, (path, *within))
         elif line:
             yield f"{path.name}:{number}: ", line
 

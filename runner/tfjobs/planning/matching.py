@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tfjobs_worker.protocol import plain_name
 
 from ..core.digest import canonical
+from ..core.notes import Note
 from ..manifest import Job
 from ..manifest.needs import Need
 from ..results.trial import Values
@@ -55,7 +56,7 @@ def why_unmatched(job: Job, upstream: Job) -> str | None:
     if upstream.search:
         return f"{name} searches for its values, so no trial is known to match; {_OTHER_WAYS}"
     theirs = set(map(plain_name, upstream.value_names))
-    if searched := [its for its in job.searched if plain_name(its) in theirs]:
+    if searched := [each for each in job.searched if plain_name(each) in theirs]:
         return f"{searched[0]} is searched here and set in {name}; put it in this job's `grid`"
     if 1 < upstream.repeats < job.repeats:
         return (
@@ -88,10 +89,10 @@ def why_no_best(job: Job, need: Need, upstream: Job) -> str | None:
                 f'"per": {canonical(both)} for a best of each, or "per": [] for one best of all'
             )
         return None
-    for its, settings in ((job, ours), (upstream, theirs)):
+    for each, settings in ((job, ours), (upstream, theirs)):
         for name in need.per:
             if not all(plain_name(name) in _by_plain_name(values) for values in settings):
-                return f"`per` names {name}, which is not in the `grid` of {its.name}; add it"
+                return f"`per` names {name}, which is not in the `grid` of {each.name}; add it"
     names = frozenset(need.ranking.per)
     offered = {_part(_by_plain_name(values), names) for values in theirs}
     for values in ours:
@@ -101,10 +102,13 @@ def why_no_best(job: Job, need: Need, upstream: Job) -> str | None:
     return None
 
 
-def surprises(job: Job, need: Need, upstream: Job) -> Iterator[str]:
+def surprises(job: Job, need: Need, upstream: Job) -> Iterator[Note]:
     """Yields a warning wherever a trial takes something else than its values suggest."""
     if need.take == "matching" and job.repeats < upstream.repeats:
-        yield f"it takes only {job.repeats} of the {upstream.repeats} repeats of {need.job}"
+        yield Note(
+            "fewer-repeats",
+            f"it takes only {job.repeats} of the {upstream.repeats} repeats of {need.job}",
+        )
 
 
 def _varying(settings: list[Values]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from ..core.digest import canonical
+from ..core.notes import Note
 from ..core.units import counted, format_duration
 from ..manifest.pipeline import in_running_order, reachable
 from ..results.states import Cause, TrialStatus
@@ -12,7 +13,7 @@ from ..results.summary import BlockedTrials, blocked_among
 from ..results.trial import UNDECIDED, Trial, Values
 from ..reuse.versions import JobVersion as JobVersion
 from .history import History, Run
-from .needs import Dependencies, Evidence, HeldSearch, what_was_given_differently
+from .needs import Dependencies, HeldSearch, UpstreamResults, what_was_given_differently
 from .retry import next_attempt
 from .reuse import Judge, keep_result, link
 from .sampling import propose
@@ -21,6 +22,7 @@ from .trials import expand, repeats_of, value_sets
 
 # After these failures a run's checkpoints are still good, so the next run takes them over.
 _RESUMABLE = (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT, Cause.KILLED, Cause.LOST)
+_UNCHANGED = "nothing that it used has changed since it ran or was kept"
 _CLOCK_SKEW_S = 300.0  # How far a node's clock may be ahead of the launcher's.
 
 
@@ -65,7 +67,7 @@ class Plan:
         budget: int,
         judge: Judge,
         sampler: Sampler = propose,
-        evidence: Evidence | None = None,
+        evidence: UpstreamResults | None = None,
         drawn_in: Collection[str] = (),
         left_out_below: Mapping[str, Collection[str]] | None = None,
         keep_results: bool = False,
@@ -75,6 +77,7 @@ class Plan:
         self.history = history
         self.trials: list[Trial] = []  # One for each row, also of the jobs that were not chosen.
         self.work: list[Work] = []
+        self.decisions: list[str] = []  # Why each trial runs or is reused, for the log.
         self.damaged_files: list[str] = []
         self.searches: list[RunningSearch] = []
         self._job_order, self._now, self._budget, self._sampler = job_order, now, budget, sampler
@@ -112,10 +115,13 @@ class Plan:
         return trial.job in self.jobs and trial.id not in self._carried
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return [
-            f"the table no longer has {counted(count, 'finished trial')} of earlier commands "
-            f"({why}). To have them back, give their values again. history.parquet keeps them."
+            Note(
+                "trials-dropped",
+                f"the table no longer has {counted(count, 'finished trial')} of earlier commands "
+                f"({why}). To have them back, give their values again. history.parquet keeps them.",
+            )
             for why, count in Counter(self._dropped.values()).items()
         ]
 
@@ -216,7 +222,16 @@ class Plan:
             work = Work(trial, reason) if reason else self._work_for(trial)
         self.work += filter(None, [work])
         self.dependencies.track(trial, has_work=work is not None)
+        self.decisions.append(f"{trial.id} {self._decision(trial, work)}")
         return trial
+
+    def _decision(self, trial: Trial, work: Work | None) -> str:
+        if work:
+            return f"runs: {work.reason}"
+        if trial.given == UNDECIDED or not (run := self.history.current_run(trial)):
+            return f"is blocked: {trial.blocked}" if trial.blocked else "waits for another job"
+        others = ", although other files have" if trial.also_counts else ""
+        return f"reuses run {run.number}: {_UNCHANGED}{others}"
 
     def _set_aside(self, trial: Trial) -> Trial:
         """Returns the trial in a state in which none of its runs so far counts."""
@@ -312,13 +327,13 @@ class Plan:
 
     def _samples_to_go_on_with(self, search: RunningSearch, earlier: list[Trial]) -> list[Trial]:
         """Returns the trials that the search chose, or none if all that it has learnt is stale."""
-        its_own = [
+        chosen = [
             trial for trial in earlier if trial.search == search.key_under(trial.provenance_id)
         ]
-        finished = [t for t in its_own if (run := self._shown_run(t)) and run.status.is_done]
+        finished = [t for t in chosen if (run := self._shown_run(t)) and run.status.is_done]
         provenance_id = self.jobs[search.job.name].provenance_id
         judged = (self._judged(replace(trial, provenance_id=provenance_id)) for trial in finished)
-        return its_own if not finished or any(map(self.history.current_run, judged)) else []
+        return chosen if not finished or any(map(self.history.current_run, judged)) else []
 
     def _linked_to_history(self, trial: Trial) -> Trial:
         """Returns the trial with the id that its results have, and the first run that counts."""
@@ -382,7 +397,7 @@ class Plan:
                 return Work(trial, reason)
             return Work(trial, f"older than max_age ({format_duration(job.max_age)})")
         has_failed = current.status == TrialStatus.FAILED
-        reason = f"failed: {current.failure}" if has_failed else "interrupted"
+        reason = f"failed: {current.failure.cause}" if has_failed else "interrupted"
         if next_attempt(job, current.attempts, self._budget):
             return Work(trial, reason, current)
         # A checkpoint restores only under the provenance that it was taken under.

@@ -1,7 +1,7 @@
-"""Deciding which of a script's calls of `sklearn.metrics` are scores, and naming them.
+"""Deciding which of a script's calls of a library's metrics are scores, and naming them.
 
 A call counts if it is made once for a model, after that model's last fit, and in no loop or
-library but those in which the model was trained. docs/scores.md gives the names.
+library but those in which the model was trained. docs/reference/scores.md gives the names.
 """
 
 import math
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from tfjobs_worker.protocol import events
 
+from ..core.notes import Note
 from .scores import Metrics, Training
 
 _NO_MODEL = -1
@@ -35,11 +36,11 @@ class Found:
     overall: Metrics = field(default_factory=dict)
     last: Metrics = field(default_factory=dict)
     """What the trial has under the rules `single` and `last`."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 class ComputedScores:
-    """Collects the calls of `sklearn.metrics` in a journal, and picks out the scores."""
+    """Collects the calls of libraries' metrics in a journal, and picks out the scores."""
 
     def __init__(self) -> None:
         self._sites: dict[tuple[str, str], _Site] = {}
@@ -59,7 +60,7 @@ class ComputedScores:
         site.values[model], site.fits_before[model] = event.values, self._fits
 
     def found(self, training: Training, taken: Collection[str], *, finished: bool) -> Found:
-        """Returns the scores. Those with a name that is `taken` begin with `sklearn_`."""
+        """Returns the scores. Those with a name that is `taken` begin with their library's."""
         found, doubts = Found(), []
         scopes: dict[tuple[int, ...], list[_Site]] = defaultdict(list)
         for site in self._sites.values():
@@ -71,19 +72,26 @@ class ComputedScores:
             for name, site in _named(sites, found.notes):
                 for model, values in site.values.items():
                     named = {
-                        _without_clash(name + suffix, taken): v for suffix, v in values.items()
+                        _without_clash(name + suffix, site.first.library, taken): v
+                        for suffix, v in values.items()
                     }
                     (found.by_model[model] if scope else found.overall).update(named)
                     if site.fits_before[model] == self._fits:
                         found.last.update(named)
-        counted = {s.first.name for its in scopes.values() for s in its if s.first.split != "train"}
+        counted = {
+            s.first.name for scope in scopes.values() for s in scope if s.first.split != "train"
+        }
         passed_over = {
             c.where: f"{c.name} at {c.where} ({why})" for c, why in doubts if c.name not in counted
         }
         if passed_over:
             found.notes.append(
-                f"not taken as scores: {', '.join(list(passed_over.values())[-4:])}. To record "
-                "one, call tfjobs_worker.log, or print it and give the job `metrics.patterns`."
+                Note(
+                    "not-a-score",
+                    f"not taken as scores: {', '.join(list(passed_over.values())[-4:])}. To record "
+                    "one, call tfjobs_worker.log, or print it and give the job `metrics.patterns`.",
+                    "info",
+                )
             )
         return found
 
@@ -117,11 +125,11 @@ class ComputedScores:
         return tuple(number for number, model in enumerate(models) if model["place"] in places)
 
 
-def _without_clash(name: str, taken: Collection[str]) -> str:
-    return f"sklearn_{name}" if name in taken else name
+def _without_clash(name: str, library: str, taken: Collection[str]) -> str:
+    return f"{library}_{name}" if name in taken else name
 
 
-def _named(sites: Sequence[_Site], notes: list[str]) -> Iterator[tuple[str, _Site]]:
+def _named(sites: Sequence[_Site], notes: list[Note]) -> Iterator[tuple[str, _Site]]:
     """Yields a name for each site. The plain name goes to one only if there is no doubt."""
     averages: dict[str, set[str]] = defaultdict(set)
     for call in (site.first for site in sites if "" in site.first.values):
@@ -146,10 +154,13 @@ def _named(sites: Sequence[_Site], notes: list[str]) -> Iterator[tuple[str, _Sit
             numbered = {f"{name}_call{number}": site for number, site in enumerate(group, 1)}
             yield from numbered.items()
             wheres = ", ".join(site.first.where for site in group[:4])
-            if not any(f"({wheres})" in note for note in notes):
+            if not any(f"({wheres})" in note.text for note in notes):
                 notes.append(
-                    f"{name} is computed {len(group)} times ({wheres}), and it is not clear which "
-                    f"is the score. They are {name}_call1 to {name}_call{len(group)}."
+                    Note(
+                        "ambiguous-score",
+                        f"{name} is computed {len(group)} times ({wheres}), and it is not clear "
+                        f"which is the score. They are {name}_call1 to {name}_call{len(group)}.",
+                    )
                 )
 
 

@@ -1,4 +1,4 @@
-"""The layout and the lock of a results folder. docs/results.md describes the files."""
+"""The layout and the lock of a results folder. docs/reference/results.md describes the files."""
 
 import os
 import socket
@@ -50,10 +50,6 @@ class FolderMetadata(_Versioned, extra="allow"):
     manifest: Owner | None = None
     first_format: int | None = None
     """The format that the folder had, if it has been raised."""
-
-    @property
-    def has_old_data_ids(self) -> bool:
-        return (self.first_format or self.format) < 3
 
 
 class ResultsFolder:

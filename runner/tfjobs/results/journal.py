@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from tfjobs_worker.protocol import ScriptEnding, events, storable
 
+from ..core.notes import Note
 from .found import FoundScores
-from .ledger import Ledger
+from .ledger import ModelLedger
 from .outcome import Facts
 from .scores import Metrics, Training
 
@@ -19,13 +20,13 @@ class JournalSummary:
     training: Training | None = None  # It is None if an earlier release wrote the journal.
     rows: int = 0
     facts: Facts = field(default_factory=Facts)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     end: events.End | None = None
 
 
 def summarise(journal: Iterable[events.Event]) -> JournalSummary:
     """Returns the last metrics, the models, the facts and the ending that the events give."""
-    summary, ledger, names_its_models = JournalSummary(), Ledger(), True
+    summary, ledger, names_its_models = JournalSummary(), ModelLedger(), True
     epochs: dict[str, dict[int | None, Metrics]] = {}  # Only of the fits that may still be running.
     fitted: Metrics = {}
     tested: Metrics = {}
@@ -51,8 +52,9 @@ def summarise(journal: Iterable[events.Event]) -> JournalSummary:
                 names_its_models &= event.model is not None
             case events.Fact():
                 summary.facts = summary.facts.updated(Facts.model_validate(event.values))
-            case events.Note() if event.text not in summary.notes:
-                summary.notes.append(event.text)
+            case events.Noted():
+                note = Note(event.code, event.text, place=event.place)
+                summary.notes += [note] if note not in summary.notes else []
             case events.VariableUnset():
                 names = sorted({*summary.facts.unset_variables, event.name})
                 summary.facts = summary.facts.updated(Facts(unset_variables=names))

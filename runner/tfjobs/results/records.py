@@ -3,32 +3,24 @@
 import json
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
 
-from tfjobs_worker.protocol import AttemptFiles, Request, read_record
+from tfjobs_worker.protocol import AttemptFiles, Reads, Request, read_record
 
 from ..store.serialization import load, to_plain
+from .base_run import BaseRun
 from .folder import ResultsFolder
 from .outcome import Outcome
 from .plan_file import load_plan
-from .states import Cause, TrialStatus
 from .trial import Trial
 from .trial_record import load_trial
 
 _CLEANED_MARK = "cleaned"
-
-
-class FailureReason(NamedTuple):
-    """Why a trial failed. Both parts are None if it did not."""
-
-    cause: Cause | None
-    error: str | None
 
 
 @dataclass
@@ -63,11 +55,8 @@ class Attempt:
 
 
 @dataclass
-class Execution:
-    """One run of a trial, in a `run-N` folder, over as many attempts as it takes.
-
-    `planning.history.Run` is the same thing without its files.
-    """
+class Execution(BaseRun[Attempt]):
+    """A run with its files, in a `run-N` folder."""
 
     number: int
     folder: Path
@@ -115,48 +104,11 @@ class Execution:
         return False, request.launch_id, request.sequence, started_at
 
     @property
-    def outcomes(self) -> list[Outcome]:
-        return [attempt.outcome for attempt in self.attempts if attempt.outcome]
-
-    @property
     def found_the_disk_full(self) -> bool:
         """Whether its last attempt met a full disk, even if no outcome could be written."""
         if attempt := self.open_attempt:
             return attempt.files.disk_full.exists()
         return any(outcome.facts.disk_full for outcome in self.outcomes[-1:])
-
-    @property
-    def open_attempt(self) -> Attempt | None:
-        """The last attempt, if it has no outcome yet."""
-        return self.attempts[-1] if self.attempts and not self.attempts[-1].outcome else None
-
-    @property
-    def status(self) -> TrialStatus:
-        if self.damage:
-            return TrialStatus.FAILED
-        if not self.attempts:
-            return TrialStatus.PENDING
-        outcome = self.attempts[-1].outcome
-        return TrialStatus.after(outcome.status if outcome else None)
-
-    @property
-    def failure(self) -> FailureReason:
-        if self.damage:
-            return FailureReason(
-                Cause.LOST, f"{self.damage} is damaged; launch again to rerun this trial"
-            )
-        if self.status != TrialStatus.FAILED:
-            return FailureReason(None, None)
-        last = self.outcomes[-1]
-        mismatch = next((o for o in self.outcomes if o.cause == Cause.REPLAY_MISMATCH), None)
-        if mismatch and last.cause == Cause.OUT_OF_MEMORY:
-            return FailureReason(
-                Cause.REPLAY_MISMATCH,
-                f"it does not fit in memory, and cannot be recycled: {mismatch.error}. Make the "
-                "script repeat itself (seed every generator, sort file lists, keep the time out "
-                f"of file names), or give it more memory. {last.facts.growth or ''}".rstrip(),
-            )
-        return FailureReason(last.cause, last.error)
 
     @property
     def reported_attempt(self) -> Attempt | None:
@@ -167,7 +119,7 @@ class Execution:
         """
         if not self.attempts or self.damage:
             return None
-        if self.status.is_done or self.status == TrialStatus.RUNNING:
+        if self.status.is_done or self.is_open:
             return self.attempts[-1]
         return max(reversed(self.attempts), key=lambda a: a.outcome.metric_rows if a.outcome else 0)
 
@@ -175,6 +127,12 @@ class Execution:
 def work_dir_within(run: Path, request: Request) -> Path:
     """Returns the working folder's place in a run's folder, wherever the worker had that folder."""
     return run.joinpath("files", request.work_dir.rpartition(f"/{run.name}/files")[2].lstrip("/"))
+
+
+def reads_in(records: AttemptFiles) -> Reads | None:
+    with suppress(OSError, ValueError, TypeError):
+        return read_record(records.reads, Reads)
+    return None
 
 
 def checksum(path: Path | str) -> int:
@@ -248,13 +206,8 @@ def _was_settled(files: AttemptFiles) -> bool:
     return files.exit.exists() and not files.journal.exists()
 
 
-def current_execution(trial: Trial, executions: Iterable[Execution]) -> Execution | None:
-    """Returns the latest execution that counts for the trial, as the last launch judged.
-
-    It need not be the newest, so undoing an edit brings earlier results back.
-    """
-    usable = (e for e in executions if trial.accepts(e.number, e.trial) and not e.cleaned)
-    return max(usable, key=lambda execution: execution.number, default=None)
+def every_execution(executions: Mapping[str, list[Execution]]) -> list[Execution]:
+    return [execution for of_a_trial in executions.values() for execution in of_a_trial]
 
 
 def read_plan(results: ResultsFolder) -> list[Trial]:

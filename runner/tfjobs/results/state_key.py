@@ -14,7 +14,7 @@ from ..store.objects import Kind
 from ..store.serialization import to_plain
 from .cache import folder_stamps
 from .folder import ResultsFolder
-from .records import Execution
+from .records import Execution, every_execution
 from .rows import Row
 from .trial import Trial
 
@@ -35,8 +35,7 @@ def state_key(
     results: ResultsFolder, rows: Sequence[Row], executions: Mapping[str, list[Execution]]
 ) -> str | None:
     """Returns the digest, or None while an attempt has files that may still change."""
-    every = (execution for of_a_trial in executions.values() for execution in of_a_trial)
-    attempts = (attempt for e in every if not e.is_packed for attempt in e.attempts)
+    attempts = (a for e in every_execution(executions) if not e.is_packed for a in e.attempts)
     if not all(attempt.is_settled for attempt in attempts):
         return None
     lists: dict[int, str] = {}
@@ -49,14 +48,14 @@ def state_key(
             lists[id(trial.inputs)] = sha256(ascii(trial.inputs).encode()).hexdigest()
         return replace(trial, inputs=(), input_list=None), lists[id(trial.inputs)]
 
-    def run(its: Execution) -> Any:
-        attempts = [attempt.digest for attempt in its.attempts if attempt.outcome]
-        return its.number, brief(its.trial), its.damage, its.cleaned, attempts
+    def state_of(run: Execution) -> Any:
+        attempts = [attempt.digest for attempt in run.attempts if attempt.outcome]
+        return run.number, brief(run.trial), run.damage, run.cleaned, attempts
 
     stamps = folder_stamps(results.path / name for name in SHARED_RECORDS)
     found = sha256(ascii(stamps).encode())
     planned = ((brief(row.trial), list[Any]()) for row in rows)
-    stored = ((name, list(map(run, executions[name]))) for name in sorted(executions))
+    stored = ((name, list(map(state_of, executions[name]))) for name in sorted(executions))
     for entries in (planned, stored):
         while some := list(islice(entries, _AT_ONCE)):
             found.update(_as_json(some))

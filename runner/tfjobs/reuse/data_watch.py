@@ -15,6 +15,7 @@ from typing import Protocol
 
 from tfjobs_worker.protocol import read_record, write_record
 
+from ..core.notes import Note
 from ..core.units import counted
 from ..files.data import DataScan, DataScanner
 from ..manifest import Job
@@ -22,6 +23,7 @@ from ..results.folder import ResultsFolder
 from ..results.provenance import MIXED_STAMP, read_provenance, write_provenance
 from ..results.records import Execution
 from ..results.trial_record import save_trial
+from .versions import data_named
 
 _MARK = "data-unchecked.json"
 _CHEAP_S = 0.02  # A check that takes less than this is made after every attempt.
@@ -34,7 +36,7 @@ class WatchedJob(Protocol):
     @property
     def data(self) -> Mapping[str, DataScan]: ...
     @property
-    def notes(self) -> list[str]: ...
+    def notes(self) -> list[Note]: ...
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def change_note(paths: Iterable[str], invalidated: int, *, continues: bool) -> s
         if continues
         else "It keeps changing, so the job was stopped. Launch again once the data is still."
     )
-    what_happened = f"data {', '.join(paths)} changed during the launch."
+    what_happened = f"{data_named(', '.join(paths))} changed during the launch."
     return f"{what_happened}{_invalidated_text(invalidated)} {what_follows}"
 
 
@@ -90,7 +92,7 @@ class DataWatch:
         for name, count in Counter(execution.trial.job for execution in invalidated).items():
             if name in jobs:
                 note = "its data has changed since an earlier launch was cut off."
-                jobs[name].notes.append(note + _invalidated_text(count))
+                jobs[name].notes.append(Note("data-changed", note + _invalidated_text(count)))
 
     def mark(self, execution: Execution, planned: WatchedJob) -> None:
         """Notes the data that an attempt is about to start on."""

@@ -7,12 +7,14 @@ its attempts found it, or a later one for which `--keep-results` accepted it.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from tfjobs_worker.protocol import Externals, Reads
 
+from ..core.notes import Note
 from ..core.units import counted
 from ..manifest import Job
+from ..results.base_run import BaseRun
 from ..results.folder import ResultsFolder
 from ..results.provenance import write_provenance
 from ..results.records import Execution
@@ -28,13 +30,6 @@ from .surroundings import Surroundings
 from .versions import Changes, JobVersion
 
 _SET_ASIDE = Changes(["--keep-results set its last run aside"])
-
-
-class Run(Protocol):
-    @property
-    def trial(self) -> Trial: ...
-    @property
-    def number(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -67,7 +62,7 @@ class RunJudge:
         self._new_notes: dict[Path, tuple[Execution, RunNotes]] = {}
         self._kept: dict[Path, Changes] = {}  # By run: what `keep` has passed over.
 
-    def changes(self, run: Run, version: JobVersion) -> Changes:
+    def changes(self, run: BaseRun[Any], version: JobVersion) -> Changes:
         execution = self._execution(run)
         found = self._in_the_project(execution, version)
         if found or execution.folder in self._kept:
@@ -93,11 +88,11 @@ class RunJudge:
         for acceptance in notes.acceptances:
             if found and (baseline := self._records.get(acceptance.baseline_id, Baseline)):
                 reads = (*(use.reads_id for use in uses), acceptance.imports_id)
-                its_uses = [Use(acceptance.baseline_id, reads_id) for reads_id in reads]
+                accepted_uses = [Use(acceptance.baseline_id, reads_id) for reads_id in reads]
                 question = question._replace(provenance_id=baseline.provenance_id)
-                found = self._edits.since(its_uses, question, now)
-        if is_open and found.any_file_counts_since == NO_RECORD:
-            return replace(found, any_file_counts_since="it is still running")
+                found = self._edits.since(accepted_uses, question, now)
+        if is_open and found.untracked_reason == NO_RECORD:
+            return replace(found, untracked_reason="it is still running")
         return found
 
     def _in_variables(self, execution: Execution, job: Job) -> list[str]:
@@ -126,7 +121,9 @@ class RunJudge:
             version if isinstance(version, bool) else not self._in_the_project(execution, version)
         )
 
-    def keep(self, run: Run, version: JobVersion, instead_of: Sequence[Run]) -> None:
+    def keep(
+        self, run: BaseRun[Any], version: JobVersion, instead_of: Sequence[BaseRun[Any]]
+    ) -> None:
         execution, now = self._execution(run), self._baseline_id(version)
         if not self._edits.differ_in_code_and_data_alone(
             execution.trial.provenance_id, version.provenance_id
@@ -135,7 +132,7 @@ class RunJudge:
         self._kept[execution.folder] = self.changes(run, version)
         records, notes = self._records, self._notes(execution)
         then, present = (
-            records.get(its, Baseline) for its in (_uses_of(execution)[0].baseline_id, now)
+            records.get(name, Baseline) for name in (_uses_of(execution)[0].baseline_id, now)
         )
         imports = set(present.imports if present else ()) - set(then.imports if then else ())
         used = [*notes.inherited_externals, *externals_of(execution)]
@@ -171,14 +168,20 @@ class RunJudge:
         self._new_notes.clear()
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         if not self._kept:
             return []
         what = dict.fromkeys(text for changes in self._kept.values() for text in changes.what)
         trials = counted(len(self._kept), "finished trial")
-        return [f"--keep-results keeps {trials} although {Changes(list(what))}."]
+        return [
+            Note(
+                "results-kept",
+                f"--keep-results keeps {trials} although {Changes(list(what))}.",
+                "info",
+            )
+        ]
 
-    def _execution(self, run: Run) -> Execution:
+    def _execution(self, run: BaseRun[Any]) -> Execution:
         return next(e for e in reversed(self._executions[run.trial.id]) if e.number == run.number)
 
     def _notes(self, execution: Execution) -> RunNotes:

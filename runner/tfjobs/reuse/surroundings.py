@@ -10,7 +10,7 @@ from ..core.digest import digest
 from ..files.snapshot import Edit
 from ..manifest import Job
 from ..results.folder import ResultsFolder
-from ..results.records import Execution
+from ..results.records import Execution, every_execution
 from .externals import ExternalFiles, changes_to_what_was_read, edits_between
 from .records import Records, externals_of
 
@@ -29,15 +29,11 @@ class Surroundings:
         self._results, self._records, self._executions = results, records, executions
         self._files, self._is_current = files, is_current
         # What ends from now on is this launch's own result, whatever happens around it.
-        self._ended = {
-            (e.folder, len(e.attempts)) for e in self._every() if e.attempts and not e.open_attempt
-        }
+        ended = (e for e in every_execution(executions) if e.attempts and not e.open_attempt)
+        self._ended = {(e.folder, len(e.attempts)) for e in ended}
         self.has_spared_a_run = False  # Whether one counts only because its launch was cut off.
         self._now: dict[str, Externals | None] = {}  # By the id of what was recorded.
         self._writers: dict[str, list[Execution]] | None = None  # By path.
-
-    def _every(self) -> Iterable[Execution]:
-        return (execution for runs in self._executions.values() for execution in runs)
 
     def forget(self) -> None:
         """Must be called when an attempt has ended, since that may have changed `outputs`."""
@@ -62,7 +58,7 @@ class Surroundings:
 
     def state_of(self, record_ids: Iterable[str]) -> str:
         """Returns a digest that differs if the verdict on any of these records may."""
-        return digest([its and vars(its) for its in map(self._present, record_ids)])
+        return digest([value and vars(value) for value in map(self._present, record_ids)])
 
     def servers_of(self, execution: Execution) -> list[str]:
         records = (self._records.get(name, Externals) for name in externals_of(execution))
@@ -81,7 +77,7 @@ class Surroundings:
             text
             for each, present in zip(thens, nows, strict=True)
             # What a later attempt has written over is the run's own doing.
-            for text in changes_to_what_was_read(*(_less(its, then) for its in (each, present)))
+            for text in changes_to_what_was_read(*(_less(value, then) for value in (each, present)))
         ]
         if execution.status.is_done:
             found += self._in_outputs(execution, then.outputs, now.outputs)
@@ -143,5 +139,5 @@ def _merged(records: Iterable[Externals]) -> Externals:
 
 def _less(record: Externals | None, run: Externals) -> Externals:
     record = record or Externals()
-    files = {key: its for key, its in record.files.items() if key not in run.outputs}
+    files = {key: value for key, value in record.files.items() if key not in run.outputs}
     return Externals(files, record.listings, record.times)

@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from tfjobs_worker.protocol.text import decode
+
 from ..core.units import format_size
 from .flags import UNKNOWN
 
@@ -35,7 +37,7 @@ class TooLarge(BadConfig):
     """The file is over one of the limits."""
 
 
-class Entry(NamedTuple):
+class ConfigEntry(NamedTuple):
     path: KeyPath
     value: Any
     line: int
@@ -48,19 +50,19 @@ class Entry(NamedTuple):
 
 
 class _Format(NamedTuple):
-    entries: Callable[[str], Iterator[Entry]]
+    entries: Callable[[str], Iterator[ConfigEntry]]
     with_value: Callable[[str, KeyPath, Any], str]
 
 
-def entries(path: str, content: bytes) -> list[Entry]:
+def entries(path: str, content: bytes) -> list[ConfigEntry]:
     """Returns the file's keys that hold a value, as opposed to further keys."""
+    if b"\0" in content:  # A trial gets its changed copy as UTF-8, so no wider encoding will do.
+        raise BadConfig(f"{path} is not UTF-8 text; save it as UTF-8")
     try:
-        found = _format(path).entries(content.decode("utf-8-sig"))
+        found = _format(path).entries(decode(content))
         first = list(islice(found, _MOST_KEYS + 1))
     except TooLarge as error:
         raise TooLarge(f"{path} {error}") from None
-    except UnicodeDecodeError:
-        raise BadConfig(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (yaml.YAMLError, configparser.Error, ValueError, RecursionError) as error:
         raise BadConfig(f"{path} cannot be read: {' '.join(str(error).split())}") from None
     if len(first) > _MOST_KEYS:
@@ -77,16 +79,16 @@ def check_size(path: str, size: int) -> None:
 def load_yaml(path: Path) -> Any:
     """Returns what `yaml.safe_load` would, for a file within the limits."""
     check_size(path.name, path.stat().st_size)
-    root = _composed(path.read_bytes())
+    root = _composed(decode(path.read_bytes()))
     return root and yaml.SafeLoader("").construct_document(root)
 
 
 def with_value(path: str, content: bytes, key: KeyPath, value: Any) -> bytes:
     """Returns the file with one key changed."""
-    return _format(path).with_value(content.decode("utf-8-sig"), key, value).encode()
+    return _format(path).with_value(decode(content), key, value).encode()
 
 
-def _leaves(text: str, data: Any, path: KeyPath = (), start: int = 0) -> Iterator[Entry]:
+def _leaves(text: str, data: Any, path: KeyPath = (), start: int = 0) -> Iterator[ConfigEntry]:
     """Yields the entries of plain data. Its parser keeps no lines, so each key is searched for."""
     if isinstance(data, dict) and data:
         for key, item in data.items():
@@ -97,7 +99,7 @@ def _leaves(text: str, data: Any, path: KeyPath = (), start: int = 0) -> Iterato
         for index, item in enumerate(data):
             yield from _leaves(text, item, (*path, index), start)
     elif path:
-        yield Entry(path, data, text.count("\n", 0, start) + 1)
+        yield ConfigEntry(path, data, text.count("\n", 0, start) + 1)
 
 
 def _set(data: Any, path: KeyPath, value: Any) -> Any:
@@ -122,7 +124,7 @@ def _ini(text: str) -> configparser.RawConfigParser:
     return parser
 
 
-def _ini_entries(text: str) -> Iterator[Entry]:
+def _ini_entries(text: str) -> Iterator[ConfigEntry]:
     parser = _ini(text)
     for entry in _leaves(text, {name: dict(parser[name]) for name in parser.sections()}):
         with suppress(ValueError, TypeError):
@@ -161,12 +163,12 @@ def _children(node: yaml.Node) -> dict[str | int, yaml.Node]:
     return {name: value for name, (_, value) in _pairs(node).items()}
 
 
-def _yaml_leaves(node: yaml.Node, path: KeyPath = ()) -> Iterator[Entry]:
+def _yaml_leaves(node: yaml.Node, path: KeyPath = ()) -> Iterator[ConfigEntry]:
     children = _children(node)
     for key, child in children.items():
         yield from _yaml_leaves(child, (*path, key))
     if path and not children:
-        yield Entry(path, _yaml_value(node), node.start_mark.line + 1, node)
+        yield ConfigEntry(path, _yaml_value(node), node.start_mark.line + 1, node)
 
 
 def _yaml_value(node: yaml.Node) -> Any:
@@ -178,7 +180,7 @@ def _yaml_value(node: yaml.Node) -> Any:
     return UNKNOWN
 
 
-def _composed(text: str | bytes) -> yaml.Node | None:
+def _composed(text: str) -> yaml.Node | None:
     """Returns the document, unless expanding its aliases would take too long."""
     root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     if root and _expanded_size(root, {}) > _MOST_YAML_NODES:
@@ -198,7 +200,7 @@ def _expanded_size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
     return known[node]
 
 
-def _yaml_entries(text: str) -> Iterator[Entry]:
+def _yaml_entries(text: str) -> Iterator[ConfigEntry]:
     root = _composed(text)
     return _yaml_leaves(root) if root else iter(())
 

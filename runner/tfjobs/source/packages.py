@@ -18,10 +18,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from tfjobs_worker.protocol.text import decode
+
+from ..core.notes import Note
 from ..manifest import Software
 from ..manifest.releases import RELEASES, minor_version, tensorflow_for
-from ..manifest.requirements import parse_requirement
-from ..manifest.text import decode
+from ..manifest.requirements import parse_requirement, requirement_lines
 from .config_formats import load_yaml
 from .flags import literal
 from .old_keras import keras_2_use
@@ -91,7 +93,7 @@ _NEEDED_BY = {
 @dataclass
 class Packages:
     requirements: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def packages_for(
@@ -112,7 +114,12 @@ def packages_for(
         declared.setdefault(requirement.name, requirement)
     has_other_index = any(re.match(r"-[if]\b|--[\w-]*(index|links)", line) for line in lines)
     if has_other_index and program.third_party - _PROVIDED_MODULES:
-        found.notes.append("The project names another package index; add it to the requirements.")
+        found.notes.append(
+            Note(
+                "other-index",
+                "The project names another package index; add it to the requirements.",
+            )
+        )
     installed, names = _installed(), set()
     for module in sorted(program.third_party - _PROVIDED_MODULES):
         name: str | None = _WELL_KNOWN.get(module)
@@ -121,8 +128,11 @@ def packages_for(
             name = canonicalize_name(module) if is_declared else installed.get(module)
             if name is None:
                 found.notes.append(
-                    f"No file and no known package provides the module {module}. "
-                    'If it comes from PyPI, add its package to "requirements".'
+                    Note(
+                        "unknown-module",
+                        f"No file and no known package provides the module {module}. "
+                        'If it comes from PyPI, add its package to "requirements".',
+                    )
                 )
         names.add(name)
     for _, node in program.nodes():
@@ -137,8 +147,12 @@ def packages_for(
     pins = [pin for pin in pins[:1] if pin != "tensorflow"]
     if too_old := _too_old(pins, declared.get("keras")):
         found.notes.append(
-            f"The project pins {too_old}, and the oldest supported is {minor_version(RELEASES[-1])}"
-            ". Its other pins would not fit a newer TensorFlow, so they are left out too."
+            Note(
+                "old-tensorflow",
+                f"The project pins {too_old}, and the oldest supported is "
+                f"{minor_version(RELEASES[-1])}. Its other pins would not fit a newer TensorFlow, "
+                "so they are left out too.",
+            )
         )
         found.requirements = [str(declared[n]) if _has_url(declared, n) else n for n in wanted]
     else:
@@ -147,8 +161,11 @@ def packages_for(
     if not is_chosen and (old := keras_2_use(program)):
         found.requirements.append(f"tensorflow=={old.last_version}.*")
         found.notes.append(
-            f"{old.place} uses {old.name}, which needs TensorFlow {old.last_version} or older, "
-            "so the requirements name that version."
+            Note(
+                "old-tensorflow",
+                f"{old.place} uses {old.name}, which needs TensorFlow {old.last_version} or older, "
+                "so the requirements name that version.",
+            )
         )
     return found
 
@@ -198,14 +215,8 @@ def _declared_lines(folder: Path) -> Iterator[str]:
                 yield from [str(line).strip() for line in read(path)]
 
 
-def _of_text(path: Path, within: tuple[Path, ...] = ()) -> Iterator[str]:
-    for raw in decode(path.read_bytes()).splitlines():
-        line = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$| @ file:.*", "", raw).strip()
-        included = re.fullmatch(r"(?:-r|--requirement)[ =]\s*(.+)", line)
-        if not included:
-            yield line
-        elif (other := (path.parent / included[1]).resolve()) not in within:
-            yield from _of_text(other, (*within, other))
+def _of_text(path: Path) -> Iterator[str]:
+    return (line.partition(" @ file:")[0] for _, line in requirement_lines(path))
 
 
 def _of_pyproject(path: Path) -> Iterator[str]:

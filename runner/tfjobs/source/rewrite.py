@@ -11,15 +11,17 @@ import tokenize
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from tfjobs_worker.protocol.hook_calls import hook_call
+
 Position = tuple[int, int]
 
 
-class Edit(NamedTuple):
+class CodeEdit(NamedTuple):
     start: Position
     end: Position
     text: str
-    wraps: bool = False
-    """If true, `text` opens a call whose last argument is the code between the two positions."""
+    hook: str = ""
+    """If set, `text` opens a call to this hook, whose last argument is the code in between."""
 
 
 def like(value: Any, default: Any) -> Any:
@@ -48,37 +50,36 @@ def span(node: ast.expr | ast.stmt) -> tuple[Position, Position]:
     return (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
 
 
-def replace(node: ast.expr, text: str) -> Edit:
+def replace(node: ast.expr | ast.stmt, text: str) -> CodeEdit:
     start, end = span(node)
-    line_breaks = "\n" * (end[0] - start[0])
-    return Edit(start, end, f"({text}{line_breaks})" if line_breaks else text)
+    line_breaks = "\n" * (end[0] - start[0] - text.count("\n"))
+    return CodeEdit(start, end, f"({text}{line_breaks})" if line_breaks else text)
 
 
-def append(statement: ast.stmt, text: str) -> Edit:
+def append(statement: ast.stmt, text: str) -> CodeEdit:
     """Returns an edit that adds another statement to the same line."""
     _, end = span(statement)
-    return Edit(end, end, f"; {text}")
+    return CodeEdit(end, end, f"; {text}")
 
 
-def hook_call(hook: str, *arguments: str, quote: str = "'") -> str:
-    """Returns the start of a call to a function in the worker's `entries/hooks.py`."""
-    texts = "".join(f"{quote}{argument}{quote}, " for argument in arguments)
-    return f"__import__({quote}tfjobs_worker{quote})._hook({quote}{hook}{quote})({texts}"
-
-
-def wrap(node: ast.expr, hook: str, *arguments: str, quote: str = "'") -> Edit:
+def wrap(node: ast.expr, hook: str, *arguments: str, quote: str = "'") -> CodeEdit:
     """Returns an edit that passes an expression through one of the worker's hooks."""
-    return Edit(*span(node), hook_call(hook, *arguments, quote=quote), wraps=True)
+    return CodeEdit(*span(node), hook_call(hook, *arguments, quote=quote), hook)
 
 
-def edited(text: str, edits: Collection[Edit]) -> bytes:
+def edited(text: str, edits: Collection[CodeEdit]) -> bytes:
     """Returns the file with the edits made, in the encoding that it declares."""
-    replaced = [edit for edit in edits if not edit.wraps]
+    header = io.BytesIO(text.encode("ascii", errors="replace"))
+    return edited_text(text, edits).encode(tokenize.detect_encoding(header.readline)[0])
+
+
+def edited_text(text: str, edits: Collection[CodeEdit]) -> str:
+    replaced = [edit for edit in edits if not edit.hook]
     pieces = [(edit.start, 2, edit.end, edit.text) for edit in replaced]
     wraps = [
         edit
         for edit in edits
-        if edit.wraps and not any(r.start <= edit.start and edit.end <= r.end for r in replaced)
+        if edit.hook and not any(r.start <= edit.start and edit.end <= r.end for r in replaced)
     ]
     for edit in sorted(wraps, key=lambda edit: (edit.end, edit.text), reverse=True):
         pieces += [(edit.start, 1, edit.start, edit.text), (edit.end, 0, edit.end, ")")]
@@ -92,5 +93,4 @@ def edited(text: str, edits: Collection[Edit]) -> bytes:
         follows_a_keyword = result[-1:].isalpha() and (new[0].isalnum() or new[0] == "_")
         result += b" " * follows_a_keyword + new.encode()
         done = starts[last] + end_column
-    header = io.BytesIO(text.encode("ascii", errors="replace"))
-    return (result + source[done:]).decode().encode(tokenize.detect_encoding(header.readline)[0])
+    return (result + source[done:]).decode()

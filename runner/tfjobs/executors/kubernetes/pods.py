@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfjobs_worker.protocol.shipments import GOOGLE_KEY_VARIABLE, ROOT, STORE_VARIABLE, Keys
+from tfjobs_worker.protocol.transport.shipments import (
+    GOOGLE_KEY_VARIABLE,
+    ROOT,
+    STORE_VARIABLE,
+    Keys,
+)
 
 from ...core.units import MIB
 from ...planning.capacity import Size
@@ -51,7 +56,7 @@ runpy.run_module("tfjobs_worker.courier", run_name="__main__")
 
 
 @dataclass(frozen=True)
-class Image:
+class PodImage:
     reference: str  # By digest, so that no node runs an older image of the same name.
     architecture: str
 
@@ -73,7 +78,7 @@ class PodPlan:
     name: str
     folder_id: str
     trial_id: str
-    image: Image
+    image: PodImage
     size: Size
     store: str
     keys: Keys

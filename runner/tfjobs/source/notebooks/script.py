@@ -13,15 +13,17 @@ from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, SCRIPT_HEADER, cell_ma
 
 from ...core.digest import digest
 from ...core.errors import UsageError
+from ...core.notes import Note
 from ...manifest import Software
 from ..parsing import IF_THE_SYNTAX_IS_NEWER, THIS_PYTHON, parse
+from ..rewrite import CodeEdit, edited_text, replace
 from .cells import Cell, code_cells
 from .installs import Install
 from .magics import NOTHING, Magics, UnknownMagic, as_magic
-from .syntax import Edit, edited, plain_python
+from .syntax import plain_python
 
 _FROM_COLAB = re.compile(r"from +google\.colab\b[\w.]*")
-_STAND_IN = "tfjobs_worker.entries.colab"
+_STAND_IN = "tfjobs_worker.run.colab"
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,12 @@ class Notebook:
     installs: list[Install]
     written: list[str]
     """The files that it makes with `%%writefile`."""
-    warnings: list[str]
+    warnings: list[Note]
 
-    def notes(self, software: Software) -> list[str]:
+    def notes(self, software: Software) -> list[Note]:
         """Returns where a trial with this software differs from a run in Jupyter."""
         advice = (install.advice(software) for install in self.installs)
-        return [*self.warnings, *filter(None, advice)]
+        return self.warnings + [Note("notebook-install", text) for text in advice if text]
 
 
 def read_notebook(root: Path, name: str) -> Notebook:
@@ -71,8 +73,11 @@ class _Writer:
         for cell in code_cells(self.root, name):
             if "injected-parameters" in cell.tags:
                 self.magics.warnings.append(
-                    f"{name}, cell {cell.number} holds the values of an earlier run by papermill, "
-                    "so trials skip it"
+                    Note(
+                        "cell-skipped",
+                        f"{name}, cell {cell.number} holds the values of an earlier run by "
+                        "papermill, so trials skip it",
+                    )
                 )
             elif "skip-execution" not in cell.tags:
                 self.code.append((cell.source, "parameters" in cell.tags))
@@ -83,7 +88,8 @@ class _Writer:
             source = plain_python(cell.source, self.variables)
             tree = parse(source)
             included = dict(self._notebooks_run(cell, tree, running))
-            source = _showing_its_result(edited(source, self._edits(cell, tree, source, included)))
+            edits = list(self._edits(cell, tree, source, included))
+            source = _showing_its_result(edited_text(source, edits))
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 compile(source, cell.notebook, "exec", dont_inherit=True)  # Such as for `await`.
@@ -127,7 +133,7 @@ class _Writer:
 
     def _edits(
         self, cell: Cell, tree: ast.Module, source: str, included: dict[int, str]
-    ) -> Iterator[Edit]:
+    ) -> Iterator[CodeEdit]:
         # Code in a `try` often has another way for machines without Colab, or without a magic.
         tries = (node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers)
         guarded = {node for block in tries for s in block.body for node in ast.walk(s)}
@@ -135,21 +141,21 @@ class _Writer:
             if isinstance(node, ast.Call) and as_magic(node):
                 try:
                     if node.lineno in included:
-                        yield Edit(node, NOTHING)
+                        yield replace(node, NOTHING)
                     elif code := self.magics.translate(node, cell.place(node.lineno)):
-                        yield Edit(node, code)
+                        yield replace(node, code)
                 except UnknownMagic:
                     if node not in guarded:
                         raise
             elif isinstance(node, ast.ImportFrom) and node.module == "__future__":
                 self.futures.update(alias.name for alias in node.names)  # They must come first.
-                yield Edit(node, NOTHING)
+                yield replace(node, NOTHING)
             elif isinstance(node, ast.Global) and node in tree.body:
-                yield Edit(node, NOTHING)  # A script may not say it after an assignment.
+                yield replace(node, NOTHING)  # A script may not say it after an assignment.
             elif isinstance(node, ast.ImportFrom) and node not in guarded:
                 written = ast.get_source_segment(source, node) or ""
                 if _FROM_COLAB.match(written):
-                    yield Edit(node, _FROM_COLAB.sub(f"from {_STAND_IN}", written, count=1))
+                    yield replace(node, _FROM_COLAB.sub(f"from {_STAND_IN}", written, count=1))
 
 
 def _showing_its_result(source: str) -> str:
@@ -160,7 +166,7 @@ def _showing_its_result(source: str) -> str:
             if not line[last.end_col_offset :].lstrip().startswith(b";"):
                 written = ast.get_source_segment(source, last)
                 inner = f"({written})" if isinstance(value, ast.Tuple) else written
-                return edited(source, [Edit(last, f"get_ipython().display({inner})")])
+                return edited_text(source, [replace(last, f"get_ipython().display({inner})")])
     return source
 
 
