@@ -37,7 +37,7 @@ def test_the_invariants_hold_in_every_situation():
     ("owner", "name", "replacement", "complaint"),
     [
         (needs, "digest", lambda _: "always the same", "stale|old inputs"),
-        (needs._Progress, "has_ended", True, "too early|for nothing|unfinished"),
+        (needs._JobProgress, "has_ended", True, "too early|for nothing|unfinished"),
         (needs.Dependencies, "_failed_check", lambda *_: None, "too early|unfinished"),
         (needs.Dependencies, "why_unusable", lambda *_, **__: None, "from another run"),
         (plan.Plan, "with_dependents", lambda _, job: [job], "stale|old inputs|for ever"),
