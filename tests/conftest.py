@@ -1,5 +1,6 @@
 import fcntl
 import os
+import signal
 
 import docker
 import pytest
@@ -14,6 +15,11 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "by_hand: a test on Kubernetes that CI has no time for")
+    # `nohup` and `&` ignore these, and the launchers that tests start would inherit that. A handler
+    # is not inherited, and one that does nothing still keeps pytest alive.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)

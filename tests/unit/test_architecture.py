@@ -2,6 +2,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from functools import cache
 
 import pytest
@@ -122,6 +123,19 @@ def test_a_back_end_is_noticed_however_it_is_named(tmp_path, code, expected):
 @pytest.mark.parametrize("package", [HOST, WORKER], ids=["host", "worker"])
 def test_at_most_five_modules_lie_loose(package):
     assert 0 < len(list(package.glob("*.py"))) <= 5
+
+
+@pytest.mark.parametrize("top", [HOST, WORKER], ids=["host", "worker"])
+def test_no_package_has_more_than_18_modules(top):
+    sizes = Counter(path.parent for path in top.rglob("*.py"))
+    assert {package: size for package, size in sizes.items() if size > 18} == {}
+
+
+def test_no_class_name_is_used_twice():
+    trees = (ast.parse(path.read_text()) for top in (HOST, WORKER) for path in top.rglob("*.py"))
+    classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    names = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_every_package_says_what_it_may_use_and_is_on_the_architecture_page():

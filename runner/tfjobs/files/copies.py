@@ -19,7 +19,7 @@ from tfjobs_worker.protocol.transport.links import keep_links_working, links_in
 
 from ..core.files import copy_file, copy_times, remove_large_tree
 from .digests import digest_of
-from .placed import Comparison, Placed, entries_of, is_a_folder, within
+from .placed import FolderChanges, Placed, entries_of, is_a_folder, within
 from .workdir import make_links
 
 RECORD = "working-folder.json"  # It is in an attempt's folder for as long as the attempt is open.
@@ -145,7 +145,7 @@ def take_back(
         # The pool goes with its launch, and the folder is another one after an earlier call.
         reuse = reuse and os.path.isdir(placed.pool) and stamp_of(work_dir.lstat()) == placed.top
         is_complete = reuse and reads is not None and not reads.unknown_because
-        found = Comparison(work_dir, placed, reads if is_complete else None, remote)
+        found = FolderChanges(work_dir, placed, reads if is_complete else None, remote)
     except (OSError, ValueError):
         return
     own = _tidy(work_dir, placed, found)
@@ -157,7 +157,7 @@ def take_back(
         found.remove_untouched("", own)
 
 
-def _tidy(work_dir: Path, placed: Placed, found: Comparison) -> set[str]:
+def _tidy(work_dir: Path, placed: Placed, found: FolderChanges) -> set[str]:
     """Removes the attempt's extras and its bytecode, and returns what is to stay as its own."""
     links: list[Path] = []
     for path in (work_dir / name for name in found.own):
@@ -175,7 +175,7 @@ def _tidy(work_dir: Path, placed: Placed, found: Comparison) -> set[str]:
 
 
 def _make_a_spare(
-    work_dir: Path, own: set[str], aside: Path, placed: Placed, found: Comparison
+    work_dir: Path, own: set[str], aside: Path, placed: Placed, found: FolderChanges
 ) -> None:
     """Moves the trial's own files `aside`, and the rest into the pool."""
     aside.mkdir()

@@ -60,7 +60,7 @@ def _read_base(path: str) -> tuple[Placed, Entries]:
     return base, entries_of(base.copies)
 
 
-class Comparison:
+class FolderChanges:
     """Compares a working folder with its record. Raises OSError or ValueError if that is damaged.
 
     `reads` is the complete record of the paths that the trial used. Only those can have changed, so
