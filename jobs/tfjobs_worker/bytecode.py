@@ -20,7 +20,8 @@ from typing import Any
 
 _PATH = os.path.join(sys.prefix, "tfjobs-bytecode")
 Sources = dict[str, tuple[str, str]]  # By module: its parent's folder, and its source.
-Offsets = dict[str, int]  # By top-level package: how far from the file's end its code begins.
+# By top-level package: how far from the file's end its code begins, and how long that is.
+Offsets = dict[str, tuple[int, int]]
 
 
 def use_bundle() -> None:
@@ -36,8 +37,9 @@ def use_bundle() -> None:
 
     class BundleLoader(SourceFileLoader):
         def get_code(self, fullname: str) -> CodeType | None:
-            if offset := offsets.pop(self.name.partition(".")[0], None):
-                unused.update(marshal.loads(bundle[-offset:]))
+            offset, length = offsets.pop(self.name.partition(".")[0], (0, 0))
+            if length:  # With an audit hook installed, `marshal` copies all that it is given.
+                unused.update(marshal.loads(bundle[-offset:][:length]))
             return unused.pop(self.name, None) or super().get_code(fullname)
 
     class BundleFinder:
@@ -66,7 +68,9 @@ def _write_bundle() -> None:
             packages.setdefault(name.partition(".")[0], {})[name] = spec.loader.get_code(name)
     # A package's modules are stored together, so that each name in them is read only once.
     codes = list(map(marshal.dumps, packages.values()))
-    offsets: Offsets = dict(zip(packages, accumulate(map(len, codes)), strict=True))
+    lengths = list(map(len, codes))
+    places = zip(accumulate(lengths), lengths, strict=True)
+    offsets: Offsets = dict(zip(packages, places, strict=True))
     with open(f"{_PATH}.partial", "wb") as file:
         file.writelines([marshal.dumps((sources, offsets)), *reversed(codes)])
     os.replace(file.name, _PATH)

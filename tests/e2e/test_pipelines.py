@@ -100,7 +100,7 @@ def test_new_data_flows_through_and_a_failure_leaves_no_row_of_yesterday(line):
 
     assert (line.night("9", only="publish"), line.published) == (EVERY, "9 at 1")
     # The models of the first night count again, but their copy in `published` is gone.
-    assert (line.night("8"), line.published) == (["prepare", "publish"], "8 at 1")
+    assert (line.night("8"), line.published) == (["publish"], "8 at 1")
 
 
 def test_each_data_set_has_its_own_best_check_and_baseline(line):
@@ -197,7 +197,7 @@ def test_a_job_waits_for_the_one_that_writes_its_data(line):
     )
     line.night("7")
     shutil.rmtree(line.root / "prepared")
-    assert line.plan()[2] == "prepared is missing"
+    assert line.plan()[2] == "its output prepared/n.txt was deleted"
 
 
 def test_what_an_upstream_writes_to_its_outputs_counts_as_given(line):
@@ -227,7 +227,7 @@ def test_a_search_waits_begins_again_on_new_inputs_and_has_a_best(line):
         ["prepare"],
         ["failed"] + ["blocked"] * 3,
     )
-    assert line.night("8") == ["prepare"]
+    assert line.night("8") == []
     assert (line.night("9"), line.published, len(line.table())) == (EVERY, "9 at 1", 4)
 
 

@@ -62,6 +62,8 @@ def test_plan_says_why_a_trial_would_rerun(launched):
     launched.write("table.csv", "1")
     assert reason() == "done"
     os.utime(launched.root / "big" / "rows.csv", (1, 1))
+    assert reason() == "done"
+    launched.write("big/rows.csv", "other")
     assert reason() == "data big changed"
     assert launched.plan("--fresh") == ["--fresh"] * 2
 

@@ -42,7 +42,8 @@ def test_imports_reads_and_writes(project):
 
     assert project.log().splitlines() == [
         "jobs runner utils in",
-        "['.gitignore', 'logs', 'manifest.json', 'notes', 'old.txt', 'src'] [] ['src/train.py']",
+        "['.gitignore', 'logs', 'manifest.json', 'notes', 'old.txt', 'src'] ['huge.txt'] "
+        "['src/train.py']",
     ]
     files = project.files()
     kept = {str(p.relative_to(files)): p.read_text() for p in files.rglob("*") if p.is_file()}
@@ -107,7 +108,7 @@ def test_a_traceback_keeps_the_users_lines_and_a_left_out_file_is_explained(proj
     project.launch(expect=1)
 
     trials = project.table()
-    assert [("left out" in error) for error in trials.error] == [True, True, False]
+    assert [("exists here" in error) for error in trials.error] == [True, True, False]
     log = project.run("logs", trials.trial_id[0]).stdout
     assert 'train.py", line 7, in <module>\n    open(PATH)' in log
     assert "tfjobs_worker" not in log

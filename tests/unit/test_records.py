@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import ROOT
 from tfjobs import MachineError, UsageError
 from tfjobs.core.goals import Objective
-from tfjobs.results.folder import FolderMetadata, ResultsFolder
+from tfjobs.results.folder import FORMAT, FolderMetadata, ResultsFolder
 from tfjobs.results.outcome import Facts, Outcome
 from tfjobs.results.provenance import Provenance
 from tfjobs.results.states import AttemptStatus, Cause
@@ -43,7 +43,13 @@ ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.just("\udc80"), max
         (
             "trials/*/*/*/outcome.json",
             Outcome,
-            {"training": None, "reads_ids": [], "teardown_s": None},
+            {
+                "training": None,
+                "reads_ids": [],
+                "teardown_s": None,
+                "externals_id": None,
+                "is_gathered": False,
+            },
         ),
         ("trials/*/*/trial.json", Trial, ADDED_TO_TRIALS),
         ("launches/*.json", LaunchSummary, {"note_records": []}),
@@ -110,12 +116,17 @@ def test_metadata_keeps_the_keys_of_a_later_release(tmp_path):
     path = tmp_path / "tfjobs.json"
     path.write_text('{"format": 1, "later": [1]}')
     ResultsFolder(tmp_path).update_metadata(executor="process")
-    assert json.loads(path.read_text()) == {"format": 2, "executor": "process", "later": [1]}
+    assert json.loads(path.read_text()) == {
+        "format": FORMAT,
+        "first_format": 1,
+        "executor": "process",
+        "later": [1],
+    }
 
 
 @pytest.mark.parametrize(
     ("content", "error", "message"),
-    [('{"format": 3, "executor": {}}', UsageError, "newer"), ("[]", MachineError, "damaged")],
+    [('{"format": 99, "executor": {}}', UsageError, "newer"), ("[]", MachineError, "damaged")],
 )
 def test_metadata_of_a_newer_format_is_not_taken_for_damage(tmp_path, content, error, message):
     (tmp_path / "tfjobs.json").write_text(content)

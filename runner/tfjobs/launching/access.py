@@ -47,6 +47,7 @@ def attempt_spec(
     links = {n: frozen.get(path, path) for n, path in workdir.links_of(root, job).items()}
     links |= layout.links
     placed = [on_host(root, entry.at) for entry in job.placed_data if entry.needs_a_mount]
+    shown = {**input_mounts, **planned.link_mounts} if mounts_data else {}
     with suppress(OSError):  # Trials then keep their claims beside the files that they write.
         shared_cache().mkdir(parents=True, exist_ok=True)
     request = replace(
@@ -54,7 +55,7 @@ def attempt_spec(
         job=job.name,
         project_root=str(root),
         data=[str(path) for path in (*data, *placed)],
-        originals=_originals(root, placed, executor.capabilities),
+        originals=_originals(root, [*shown, *data, *outputs], executor.capabilities),
         is_isolated=mounts_data or executor.capabilities.places_attempts,
         writers_dir=str(shared_cache() / "writers"),
         executor=executor.name,
@@ -68,7 +69,7 @@ def attempt_spec(
     if mounts_data:
         # A container is lent the ignored files through a read-only mount of the project.
         mounts = {Path(request.originals): root} if request.originals else {}
-        mounts |= _mounts_for_databases(frozen, data, {**input_mounts, **planned.link_mounts}, root)
+        mounts |= _mounts_for_databases(frozen, data, shown, root)
     else:
         links = {name: stand_ins.get(target, target) for name, target in links.items()}
     return AttemptSpec(
@@ -87,13 +88,14 @@ def attempt_spec(
     )
 
 
-def _originals(root: Path, placed: Iterable[Path], capabilities: Capabilities) -> str | None:
+def _originals(root: Path, mounted: Iterable[Path], capabilities: Capabilities) -> str | None:
     """Returns where the supervisor finds the project's own folder, if it can reach that."""
     if capabilities.places_attempts:
         return None
     hides_something = str(root) in SYSTEM_FOLDERS or Path.home().is_relative_to(root)
-    # Nothing can be mounted at a path that a read-only folder lacks.
-    has_no_room = any(at.is_relative_to(root) and not at.exists() for at in placed)
+    # Nothing can be mounted at a path that a read-only folder lacks, or has a link at.
+    within = (path for path in mounted if path.is_relative_to(root))
+    has_no_room = any(not path.exists() or path.resolve() != path for path in within)
     return str(
         _ELSEWHERE if capabilities.mounts_data and (hides_something or has_no_room) else root
     )

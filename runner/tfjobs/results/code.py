@@ -61,7 +61,7 @@ def restore(
         is_stored, is_intact = stored.exists(), False
         with suppress(OSError):
             shutil.copyfile(stored if is_stored else root / name, into / name)
-            (into / name).chmod(snapshot.modes[name] | 0o600)
+            (into / name).chmod(snapshot.modes.get(name, 0) | 0o600)
             is_intact = digest_of(into / name).startswith(digest)
         if not is_intact:
             if is_stored or name in required:
