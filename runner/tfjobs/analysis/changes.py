@@ -18,7 +18,7 @@ from ..files.snapshot import Edit
 from ..results.folder import ResultsFolder
 from ..results.origins import MIXED
 from ..results.records import Execution
-from ..results.rows import Row
+from ..results.rows import Row, by_job
 from ..results.states import TrialStatus
 from .comparison import cell, default_metric, known_name, numeric_metrics
 from .differences import Difference, Differences
@@ -138,11 +138,8 @@ def job_histories(
     runs = {(e.folder.parent.name, e.number): e for r in of_all_jobs or past if (e := r.execution)}
     metric = metric and known_name(metric, "metric_", numeric_metrics(past), "metric")
     differences = Differences(results)
-    by_job: dict[str, list[Row]] = defaultdict(list)
-    for row in counting_rows(past, differences):
-        by_job[row.trial.job].append(row)
     histories = []
-    for job, rows in by_job.items():
+    for job, rows in by_job(counting_rows(past, differences)).items():
         default, its_goal = default_metric(rows[::-1])  # The latest code decides.
         name = (metric if metric in numeric_metrics(rows) else None) if metric else default
         direction = name and (goal or (its_goal if name == default else None) or goal_of(name))

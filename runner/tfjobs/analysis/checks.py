@@ -1,7 +1,6 @@
 """A job's `checks`: bounds on a metric, and how far it may fall behind an earlier launch."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,9 +8,10 @@ from functools import cached_property
 from ..core.averages import mean as mean_of
 from ..core.digest import canonical
 from ..core.goals import Objective, goal_of
+from ..core.groups import grouped
 from ..manifest.model import Check, Job
 from ..manifest.needs import Ranking
-from ..results.rows import Row
+from ..results.rows import Row, by_job
 from ..results.scores import ScoreRule
 from ..results.states import TrialStatus
 from ..results.summary import CheckResult, LaunchSummary
@@ -64,9 +64,7 @@ def _contests(
 ) -> Iterator[tuple[Objective | None, Values, list[Row]]]:
     """Yields each group of rows that should have a winner, with its ranking and shared values."""
     for objective, names in job.rankings or [Ranking()]:
-        groups: dict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            groups[canonical(row.trial.values_named(names))].append(row)
+        groups = grouped(rows, lambda row: canonical(row.trial.values_named(names)))  # noqa: B023
         for group in groups.values():
             if any(row.status == TrialStatus.SUCCEEDED for row in group):
                 yield objective, group[0].trial.values_named(names), group
@@ -95,10 +93,7 @@ class Checker:
         return passed
 
     def of_each_setting(self, job: Job, rows: Sequence[Row]) -> Iterator[CheckResult]:
-        settings: dict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            settings[canonical(row.trial.values)].append(row)
-        for repeats in settings.values():
+        for repeats in grouped(rows, lambda row: canonical(row.trial.values)).values():
             # A setting with a failed repeat has failed the launch already, and sets no baseline.
             if all(row.status == TrialStatus.SUCCEEDED for row in repeats):
                 yield from (self._result(job, c, repeats) for c in job.checks if c.on == "each")
@@ -149,11 +144,8 @@ def run_checks(
     renames: Renames | None = None,
 ) -> list[CheckResult]:
     """Returns the results of the jobs' checks. The `unfinished` jobs have no best setting yet."""
-    by_job: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        by_job[row.trial.job].append(row)
-    checker, results = Checker(summaries, renames), list[CheckResult]()
+    checker, rows_of, results = Checker(summaries, renames), by_job(rows), list[CheckResult]()
     for job in (job for job in jobs if job.checks):
-        results += checker.of_each_setting(job, by_job[job.name])
-        results += () if job.name in unfinished else checker.of_the_best(job, by_job[job.name])
+        results += checker.of_each_setting(job, rows_of[job.name])
+        results += () if job.name in unfinished else checker.of_the_best(job, rows_of[job.name])
     return results

@@ -10,6 +10,7 @@ from ..core import averages
 from ..core.digest import canonical
 from ..core.errors import UsageError
 from ..core.goals import Goal, goal_of
+from ..core.groups import grouped
 from ..results.rows import Row
 from ..results.scores import default_among
 from ..results.trial import Values
@@ -200,10 +201,9 @@ def compare(
     goal = goal or (its_goal if metric == default else None) or goal_of(metric)
     chosen = [known_name(name, "param_", names, "parameter") for name in by if name != "job"]
 
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row.trial.job, canonical(_values(row, chosen if by else names))].append(row)
-    settings = [_setting(group, metric, chosen if by else names) for group in groups.values()]
+    shared = chosen if by else names
+    groups = grouped(rows, lambda row: (row.trial.job, canonical(_values(row, shared))))
+    settings = [_setting(group, metric, shared) for group in groups.values()]
     sign = 1 if goal == "min" else -1
     # A setting with failed repeats must not outrank one whose repeats all succeeded.
     settings.sort(key=lambda s: (not s.scores, not s.is_complete, sign * (s.mean or 0)))
@@ -223,10 +223,7 @@ def _alternative_to(default: str, rows: Sequence[Row]) -> str | None:
 
 def repeats_of(rows: Iterable[Row]) -> list[list[Row]]:
     """Returns the rows of each setting."""
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row.trial.job, canonical(row.trial.values)].append(row)
-    return list(groups.values())
+    return list(grouped(rows, lambda row: (row.trial.job, canonical(row.trial.values))).values())
 
 
 def setting_of(repeats: list[Row], metric: str) -> ScoredSetting:

@@ -1,16 +1,17 @@
 """Warnings and advice for a launch's summary, about things that are not failures."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..core.digest import canonical
+from ..core.groups import grouped
 from ..core.notes import Note
 from ..core.units import MIB, counted, format_duration, format_size
 from ..manifest import Job
 from ..results.rows import Row
 from ..results.scores import ScoreRule, doubtful_loops
 from ..results.states import Cause, TrialStatus
+from ..results.trial import Trial
 from .text import remark_on_scores
 
 _MANY_TRIALS = 8
@@ -98,12 +99,16 @@ def _not_averaged(rows: Sequence[Row]) -> Iterator[Note]:
         )
 
 
+def _are_identical(rows: Sequence[Row], key: Callable[[Trial], object]) -> list[bool]:
+    """Returns, for each group of scored trials with one key, whether all have the same metrics."""
+    groups = grouped((row for row in rows if row.metrics), lambda row: canonical(key(row.trial)))
+    return [
+        len({canonical(r.metrics) for r in group}) == 1 for group in groups.values() if group[1:]
+    ]
+
+
 def _identical_repeats(rows: Sequence[Row]) -> Iterator[Note]:
-    settings: dict[str, list[str]] = defaultdict(list)
-    for row in rows:
-        if row.metrics:
-            settings[canonical(row.trial.values)].append(canonical(row.metrics))
-    if same := sum(len(found) > 1 and len(set(found)) == 1 for found in settings.values()):
+    if same := sum(_are_identical(rows, lambda trial: trial.values)):
         yield Note(
             "identical-repeats",
             f"the repeats of {counted(same, 'setting')} came out identical, so they show no "
@@ -114,13 +119,8 @@ def _identical_repeats(rows: Sequence[Row]) -> Iterator[Note]:
 def _values_without_effect(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
     """Notes values that changed no metric. `plan` reads only the source, so it can miss these."""
     for name in dict.fromkeys([*job.grid, *(name for case in job.cases for name in case)]):
-        otherwise_alike: dict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            if row.metrics:
-                others = canonical([row.trial.values | {name: None}, row.trial.seed])
-                otherwise_alike[others].append(row)
-        compared = [group for group in otherwise_alike.values() if len(group) > 1]
-        if compared and all(len({canonical(r.metrics) for r in group}) == 1 for group in compared):
+        compared = _are_identical(rows, lambda t: [t.values | {name: None}, t.seed])  # noqa: B023
+        if compared and all(compared):
             yield Note(
                 "no-effect",
                 f"every value of {name} gave exactly the same final metrics. If it should matter, "

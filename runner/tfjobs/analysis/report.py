@@ -4,7 +4,7 @@ import importlib.util
 import json
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -16,13 +16,14 @@ from tfjobs_worker.protocol import replacing
 from ..core.averages import mean
 from ..core.digest import digest
 from ..core.goals import goal_of
+from ..core.groups import grouped
 from ..core.notes import Note
 from ..core.terminal import printable
 from ..core.units import format_duration
 from ..results.cache import Cache
 from ..results.folder import ResultsFolder
 from ..results.records import Execution
-from ..results.rows import ReadRows, Row, past_rows
+from ..results.rows import ReadRows, Row, by_job, past_rows
 from ..results.states import AttemptStatus, TrialStatus
 from ..results.summary import blocked_among
 from .changes import job_histories, launch_of
@@ -86,9 +87,7 @@ def _findings(
     executions: Mapping[str, list[Execution]],
     live: Live | None,
 ) -> Findings:
-    jobs: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        jobs[row.trial.job].append(row)
+    jobs = by_job(rows)
     mains = {default_metric(group)[0] for group in jobs.values()}
     metrics = sorted(numeric_metrics(rows), key=lambda name: name not in mains)[:_MOST_METRICS]
     past = past_rows(rows, executions)
@@ -273,10 +272,8 @@ def _changes(results: ResultsFolder, past: Sequence[Row]) -> list[dict[str, Any]
 
 def _launches(past: Sequence[Row], metrics: Sequence[str]) -> list[dict[str, Any]]:
     """Returns how each job's trials ended in each launch, and the range of each metric."""
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in past:
-        if row.execution and row.execution.outcomes:
-            groups[row.execution.attempts[-1].request.launch_id, row.trial.job].append(row)
+    ended = (row for row in past if row.execution and row.execution.outcomes)
+    groups = grouped(ended, lambda row: (launch_of(row), row.trial.job))
     recent = set(sorted({launch for launch, _ in groups})[-_MOST_LAUNCHES:])
 
     def extents(rows: list[Row]) -> Iterator[list[float | None] | None]:

@@ -1,6 +1,5 @@
 """Decides which runs keep their files when `clean` goes by age or count."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,10 +10,11 @@ from tfjobs_worker.protocol.transport.links import links_in
 from ..core.digest import canonical
 from ..core.errors import UsageError
 from ..core.goals import Goal, goal_of
+from ..core.groups import grouped
 from ..core.units import parse_duration
 from ..files.gathering import target_of
 from ..results.records import Execution
-from ..results.rows import Row
+from ..results.rows import Row, by_job
 from ..results.summary import LaunchSummary
 from ..results.trial import UNDECIDED
 from .changes import launch_of
@@ -41,9 +41,7 @@ class Retention:
 
 def needed_runs(current: Sequence[Row], past: Sequence[Row]) -> set[Path]:
     """Returns the folders of the runs that count, may count again, or gave their files to those."""
-    by_trial: dict[str, list[Execution]] = defaultdict(list)
-    for execution in (row.execution for row in past if row.execution):
-        by_trial[execution.folder.parent.name].append(execution)
+    by_trial = grouped((r.execution for r in past if r.execution), lambda e: e.folder.parent.name)
     needed = [row.execution for row in current if row.execution]
     needed += [row.execution for row in past if row.execution and row.is_open]
     # No run counts for a waiting trial, but its last will again if it is given the same files.
@@ -73,12 +71,8 @@ def retained_runs(
     retention: Retention, past: Sequence[Row], summaries: Sequence[LaunchSummary], now: float
 ) -> set[Path]:
     """Returns the folders of the recent runs, and of the best ones. `summaries` is newest first."""
-    by_job: dict[str, list[Row]] = defaultdict(list)
-    for row in past:
-        if row.execution and row.execution.outcomes:
-            by_job[row.trial.job].append(row)
     kept: list[Row] = []
-    for job, rows in by_job.items():
+    for job, rows in by_job(r for r in past if r.execution and r.execution.outcomes).items():
         kept += _recent(retention, rows, now)
         kept += _best(job, rows, summaries)
     runs = {row.execution.folder: row.execution for row in past if row.execution}
@@ -98,9 +92,7 @@ def _best(job: str, rows: Sequence[Row], summaries: Sequence[LaunchSummary]) -> 
 
     A winner is chosen as `tfjobs best` does, among the runs that had the same code and data.
     """
-    versions: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        versions[row.trial.provenance_id if not row.trial.inputs else launch_of(row)].append(row)
+    versions = grouped(rows, lambda r: launch_of(r) if r.trial.inputs else r.trial.provenance_id)
     by_age = sorted(versions.values(), key=lambda runs: max(map(launch_of, runs)))
     checks = [[c for c in summary.checks if c.job == job] for summary in summaries]
     passed = (

@@ -1,7 +1,6 @@
 """Curves and hyperparameters as TensorBoard's event files. Writing them needs no TensorFlow."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import hparams
 
 from ..core.errors import UsageError
+from ..core.groups import grouped
 from ..results.columns import columns
 from ..results.rows import Row
 from .comparison import numeric_metrics
@@ -41,10 +41,7 @@ def export(rows: Sequence[Row], into: Path) -> int:
     every_name = {name: value for setting in settings for name, value in setting.items()}
     experiment, _, _ = hparams(every_name, dict.fromkeys(numeric_metrics(rows), 0))
     for row, setting in zip(rows, settings, strict=True):
-        by_phase: dict[str, list[Point]] = defaultdict(list)
-        for point in points_of(row):
-            by_phase[point.phase].append(point)
-        for phase, points in by_phase.items():
+        for phase, points in grouped(points_of(row), lambda point: point.phase).items():
             _write(into / row.trial.id / _RUNS[phase], _scalar_events(points))
         assert row.execution is not None
         time = row.execution.outcomes[-1].finished_at

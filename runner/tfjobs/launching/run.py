@@ -1,7 +1,6 @@
 """A launch from beginning to end: locking the results, planning, the loop, and the summary."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -39,7 +38,7 @@ from ..results.folder import ResultsFolder
 from ..results.index import StoredRuns, read_trials
 from ..results.owner import other_owner, record_owner, require_own_folder
 from ..results.records import every_execution, read_plan
-from ..results.rows import Row, current_rows
+from ..results.rows import Row, by_job, current_rows
 from ..results.space import explaining_a_full_disk
 from ..results.state_key import state_key
 from ..results.summary import LaunchSummary
@@ -369,13 +368,11 @@ class _Launch:
         entry = Cache(self._results).entry("notes", list[Note], state_key, can_fork, jobs_text)
         if (notes := entry.get()) is not None:
             return notes
-        by_job: dict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            by_job[row.trial.job].append(row)
+        rows_of = by_job(rows)
         notes = [
             note.for_job(name)
             for name, job in jobs.items()
-            for note in notes_on(job, by_job[name], can_fork=can_fork)
+            for note in notes_on(job, rows_of[name], can_fork=can_fork)
         ]
         return entry.put(notes)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from ..core.groups import grouped
 from ..core.notes import Note
 from ..core.units import counted, format_duration
 from ..planning.durations import saved_progress
@@ -21,9 +22,7 @@ def shortfall(plan: Plan, scheduler: Scheduler, *, has_passed: bool, fresh: bool
     gate = scheduler.gate
     if not (has_passed or (gate and gate.has_set_aside_any)):
         return Shortfall()
-    by_job: dict[str, list[Work]] = defaultdict(list)
-    for work in scheduler.unfinished():
-        by_job[work.trial.job].append(work)
+    by_job = grouped(scheduler.unfinished(), lambda work: work.trial.job)
     unchosen: dict[str, int] = defaultdict(int)
     for search in plan.searches:
         if search.job.name not in scheduler.abandoned_jobs:

@@ -1,11 +1,11 @@
 """`"take": "matching"`: finding the setting of one job that agrees with a setting of another."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from tfjobs_worker.protocol import plain_name
 
 from ..core.digest import canonical
+from ..core.groups import grouped
 from ..core.notes import Note
 from ..manifest import Job
 from ..manifest.needs import Need
@@ -32,9 +32,7 @@ class Matcher:
 
     def __init__(self, job: Job) -> None:
         # `cases` may give settings different names, and then they share different ones.
-        self._by_names: dict[frozenset[str], list[Values]] = defaultdict(list)
-        for values in value_sets(job):
-            self._by_names[frozenset(map(plain_name, values))].append(values)
+        self._by_names = grouped(value_sets(job), lambda values: frozenset(map(plain_name, values)))
         self._indices: dict[tuple[frozenset[str], frozenset[str]], dict[str, list[Values]]] = {}
 
     def agreeing_with(self, values: Values) -> list[Values]:

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from ..core.digest import canonical, digest
 from ..core.goals import Objective
+from ..core.groups import grouped
 from ..manifest import Job
 from ..manifest.needs import Need
 from ..manifest.pipeline import in_running_order
@@ -121,9 +122,8 @@ class _JobProgress:
     def agreeing_in(self, values: Values) -> list[Trial]:
         """Returns the trials that have these values. The job has ended."""
         if (names := tuple(values)) not in self._groups:
-            self._groups[names] = defaultdict(list)
-            for trial in self.trials.values():
-                self._groups[names][canonical(trial.values_named(names))].append(trial)
+            trials = self.trials.values()
+            self._groups[names] = grouped(trials, lambda t: canonical(t.values_named(names)))
         return self._groups[names][canonical(values)]
 
 

@@ -1,13 +1,14 @@
 """Telling a memory leak from warm-up and from a plateau."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median
 
 from tfjobs_worker.protocol import MemorySample
+
+from ..core.groups import grouped
 
 _FEWEST_STEPS = 6
 _NOISE_MIB = 1.0
@@ -81,10 +82,7 @@ def _evenly_spaced(marks: Sequence[MemorySample]) -> tuple[list[MemorySample], f
 
 def find_leak(samples: Iterable[MemorySample]) -> Leak | None:
     """Measures the main loop that is long enough: its rounds, the fits, or one fit's epochs."""
-    series: dict[tuple[str, str], list[MemorySample]] = defaultdict(list)
-    for sample in samples:
-        if sample.unit:
-            series[sample.unit, sample.of].append(sample)
+    series = grouped((sample for sample in samples if sample.unit), lambda end: (end.unit, end.of))
     long_enough = [marks for marks in series.values() if len(marks) >= _FEWEST_STEPS]
     if not long_enough:
         return None

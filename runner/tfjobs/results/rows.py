@@ -1,11 +1,12 @@
 """A trial with the execution that counts for it, which is what a row of the results shows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from tfjobs_worker.protocol import storable
 
+from ..core.groups import grouped
 from .base_run import current_run
 from .leaks import Leak
 from .outcome import Facts, Outcome
@@ -104,3 +105,7 @@ def past_rows(current: Sequence[Row], executions: Mapping[str, list[Execution]])
         Row(replace(e.trial, score=rules.get(e.trial.job, e.trial.score)), e)
         for e in sorted(every_execution(executions), key=lambda execution: execution.start_order)
     ]
+
+
+def by_job(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    return grouped(rows, lambda row: row.trial.job)

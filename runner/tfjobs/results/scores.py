@@ -17,6 +17,7 @@ from tfjobs_worker.protocol.events import Used
 from ..core.averages import mean, spread
 from ..core.digest import canonical
 from ..core.goals import Objective, ScoreChoice, goal_of, main_metric
+from ..core.groups import grouped
 
 Value = bool | int | float | str
 Metrics = dict[str, Value]
@@ -189,10 +190,7 @@ def _are_alike(models: Sequence[Model]) -> bool:
 
 
 def _by_place(models: Sequence[Model]) -> list[list[Model]]:
-    groups: dict[str, list[Model]] = {}
-    for model in models:
-        groups.setdefault(model["place"], []).append(model)
-    return list(groups.values())
+    return list(grouped(models, lambda model: model["place"]).values())
 
 
 def _finished(models: Sequence[Model]) -> Sequence[Model]:

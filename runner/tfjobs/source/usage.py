@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tfjobs_worker.protocol import plain_name
 
+from ..core.groups import grouped
 from .program import Module, Program
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -100,9 +101,7 @@ class Usage:
     @functools.cached_property
     def live(self) -> list[tuple[Module, ast.AST]]:
         """Holds all nodes in the order of the text, less those of functions that nothing names."""
-        within: dict[Scope | None, list[tuple[Module, ast.AST]]] = defaultdict(list)
-        for module, node in self.program.nodes():
-            within[self.scope(node)].append((module, node))
+        within = grouped(self.program.nodes(), lambda pair: self.scope(pair[1]))
         named = {self._entry_function}
         found: list[tuple[Module, ast.AST]] = []
         waiting: list[Scope] = []
@@ -135,11 +134,8 @@ class Usage:
 
     @functools.cached_property
     def _calls(self) -> dict[str, list[tuple[Module, ast.Call]]]:
-        found = defaultdict(list)
-        for module, node in self.live:
-            if isinstance(node, ast.Call):
-                found[last_name(node.func)].append((module, node))
-        return found
+        calls = ((module, node) for module, node in self.live if isinstance(node, ast.Call))
+        return grouped(calls, lambda pair: last_name(pair[1].func))
 
     def calls(self, *names: str) -> list[tuple[Module, ast.Call]]:
         """Returns the calls to functions, methods and classes of these names."""

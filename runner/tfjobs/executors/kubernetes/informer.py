@@ -2,6 +2,7 @@
 
 import threading
 
+from ...core.groups import grouped
 from .api import Api, ApiError, ApiKind
 from .objects import ObjectList, Resource
 
@@ -20,10 +21,7 @@ class Informer:
 
     def by_attempt(self) -> dict[str, list[Resource]]:
         self._has_tried.wait()
-        found: dict[str, list[Resource]] = {}
-        for each in self._objects.copy().values():
-            found.setdefault(each.attempt, []).append(each)
-        return found
+        return grouped(self._objects.copy().values(), lambda each: each.attempt)
 
     def close(self) -> None:
         self._closed.set()

@@ -1,6 +1,5 @@
 """Telling how an attempt's memory came to its limit: by a climb or by a jump, and how fast."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,6 +7,7 @@ from itertools import pairwise
 from tfjobs_worker.protocol import MIB, MemorySample
 from tfjobs_worker.protocol.measurements.sightings import Batch, Sighting
 
+from ...core.groups import grouped
 from .evidence import AttemptRecords
 
 # These are shares of the limit.
@@ -91,9 +91,7 @@ def _rate(first: Sighting, last: Sighting) -> float:
 
 def _by_step(ends: Sequence[MemorySample], limit: float) -> StepClimb | None:
     """Returns the climb of the outermost loop whose growth accounts for reaching the limit."""
-    series: dict[tuple[str, str], list[MemorySample]] = defaultdict(list)
-    for sample in ends:
-        series[str(sample.unit), sample.of if sample.unit == "round" else ""].append(sample)
+    series = grouped(ends, lambda end: (end.unit, end.of if end.unit == "round" else ""))
 
     def outermost_first(marks: list[MemorySample]) -> tuple[bool, int, int]:
         first = marks[0]

@@ -1,13 +1,13 @@
 """Settings that are literals in Python code. Dicts, classes and functions all hold them."""
 
 import ast
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tfjobs_worker.protocol.hook_calls import failing_call
 
+from ...core.groups import grouped
 from .. import rewrite
 from ..flags import UNKNOWN, literal
 from ..usage import Expression, Usage, bound_arguments, last_name
@@ -87,10 +87,7 @@ def _is_keras(call: ast.Call, callee: str) -> bool:
 
 def settings_of(usage: Usage, found: Iterable[NamedLiteral]) -> Iterator[LiteralSetting]:
     """Yields one setting for each name, however many places write it."""
-    by_name = defaultdict(list)
-    for written in found:
-        by_name[written.name].append(written)
-    for name, all_written in by_name.items():
+    for name, all_written in grouped(found, lambda written: written.name).items():
         first, *later = sites = list(dict.fromkeys(written.site for written in all_written))
         others = [site for site in later if ast.dump(site.node) != ast.dump(first.node)]
         is_clear = not usage.is_conditional(first.node) and all(
