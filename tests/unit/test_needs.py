@@ -12,7 +12,7 @@ from made_up import trials
 from support import ROOT
 from tfjobs import UsageError
 from tfjobs.analysis.checks import run_checks
-from tfjobs.analysis.winner import NoWinner, choose_winner
+from tfjobs.analysis.winners import NoWinner, choose_winner
 from tfjobs.core.goals import Objective
 from tfjobs.launching.batch import read_batch, results_for
 from tfjobs.manifest import load_manifest

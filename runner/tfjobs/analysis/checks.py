@@ -17,7 +17,7 @@ from ..results.states import TrialStatus
 from ..results.summary import CheckResult, LaunchSummary
 from ..results.trial import Values
 from .renames import Renames
-from .winner import NoWinner, choose_winner
+from .winners import NoWinner, choose_winner
 
 Key = tuple[str, str, str, str]  # These are the job, setting, metric and score rule.
 

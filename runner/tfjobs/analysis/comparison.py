@@ -13,7 +13,7 @@ from ..core.goals import Goal, goal_of
 from ..core.groups import grouped
 from ..results.rows import Row
 from ..results.scores import default_among
-from ..results.trial import Values
+from ..results.trial import Values, varying_names
 from .text import remark_on_scores, values_text
 
 Cell = float | str  # A cell holds a score, or a word that says why there is none.
@@ -157,12 +157,7 @@ def numeric_metrics(rows: Iterable[Row]) -> list[str]:
 
 
 def varying_parameters(rows: Sequence[Row]) -> list[str]:
-    names = {name: None for row in rows for name in row.trial.values}
-    return [
-        name
-        for name in names
-        if len({canonical(row.trial.values.get(name, [name])) for row in rows}) > 1
-    ]
+    return varying_names([row.trial.values for row in rows])
 
 
 def known_name(name: str, prefix: str, known: Sequence[str], what: str) -> str:

@@ -7,7 +7,7 @@ from itertools import chain
 from ..analysis.checks import Checker
 from ..analysis.renames import Renames
 from ..analysis.text import values_text
-from ..analysis.winner import NoWinner, choose_winner
+from ..analysis.winners import NoWinner, choose_winner
 from ..core.digest import digest
 from ..core.goals import Objective
 from ..files.data import DataScanner

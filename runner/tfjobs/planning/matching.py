@@ -9,7 +9,7 @@ from ..core.groups import grouped
 from ..core.notes import Note
 from ..manifest import Job
 from ..manifest.needs import Need
-from ..results.trial import Values
+from ..results.trial import Values, varying_names
 from .trials import value_sets
 
 _OTHER_WAYS = 'give the need "take": "best" or "all"'
@@ -68,7 +68,7 @@ def why_unmatched(job: Job, upstream: Job) -> str | None:
             shared = _text({n: v for n, v in values.items() if plain_name(n) in theirs})
             return f"no trial of {name} has {shared}; give both jobs the same, or {_OTHER_WAYS}"
         if found[1:]:
-            differing = ", ".join(_varying(found))
+            differing = ", ".join(varying_names(found))
             return (
                 f"{len(found):,} settings of {name} match {trial}, and differ in {differing}; "
                 f"give this job {differing} too, or {_OTHER_WAYS}"
@@ -80,8 +80,8 @@ def why_no_best(job: Job, need: Need, upstream: Job) -> str | None:
     """Returns why it is not clear whose best each trial of the job takes, if that is so."""
     ours, theirs = value_sets(job), value_sets(upstream)
     if need.per is None:
-        varied = set(map(plain_name, _varying(theirs)))
-        if both := [name for name in _varying(ours) if plain_name(name) in varied]:
+        varied = set(map(plain_name, varying_names(theirs)))
+        if both := [name for name in varying_names(ours) if plain_name(name) in varied]:
             return (
                 f"both this job and {need.job} vary {', '.join(both)}; give the need "
                 f'"per": {canonical(both)} for a best of each, or "per": [] for one best of all'
@@ -107,8 +107,3 @@ def surprises(job: Job, need: Need, upstream: Job) -> Iterator[Note]:
             "fewer-repeats",
             f"it takes only {job.repeats} of the {upstream.repeats} repeats of {need.job}",
         )
-
-
-def _varying(settings: list[Values]) -> list[str]:
-    names = {name: None for values in settings for name in values}
-    return [n for n in names if len({canonical(values.get(n, [n])) for values in settings}) > 1]

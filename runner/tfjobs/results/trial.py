@@ -1,6 +1,6 @@
 """A trial as it is stored in the plan and beside each of its executions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from tfjobs_worker.protocol import plain_name
 
-from ..core.digest import digest
+from ..core.digest import canonical, digest
 from ..core.goals import Objective, ScoreChoice
 
 Values = dict[str, Any]
@@ -103,3 +103,8 @@ class Trial:
     def identity(self) -> str:
         """A digest of all that decides the result, besides `given` and without the job's name."""
         return digest([self.provenance_id, self.own_values, self.seed])
+
+
+def varying_names(settings: Sequence[Values]) -> list[str]:
+    names = {name: None for values in settings for name in values}
+    return [n for n in names if len({canonical(values.get(n, [n])) for values in settings}) > 1]
