@@ -68,14 +68,14 @@ class Comparison:
     parameters: list[str]
     settings: list[ScoredSetting]  # The best comes first.
     alternative: str | None = None
-    """A score from scikit-learn that may be a better one to rank by than the default."""
+    """A score from a library that may be a better one to rank by than the default."""
 
     @property
     def remark(self) -> str | None:
         """A warning that some scores are only those of a trial's last model, and any advice."""
         remark = remark_on_scores([row for setting in self.settings for row in setting.rows])
         advice = self.alternative and (
-            f"The script also got {self.alternative} from scikit-learn. "
+            f"The script also got {self.alternative} from a library. "
             f"To rank by it, give --metric {self.alternative}."
         )
         return " ".join(filter(None, [remark, advice])) or None

@@ -160,6 +160,6 @@ def _print_table(summary: LaunchSummary, metric: str | None, goal: Goal | None) 
 
     rows = read_rows(ResultsFolder(Path(summary.results)))[0]
     if numeric_metrics(rows):  # Otherwise the summary has said why there are none.
-        # What the script got from scikit-learn is its score, unless it has a test score as well.
+        # What the script got from a library is its score, unless it has a test score as well.
         metric = metric or compare(rows, None, goal, ()).alternative
         say(f"\n{tables.text(compare(rows, metric, goal, ()))}")

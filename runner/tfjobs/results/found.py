@@ -44,7 +44,7 @@ class FoundScores:
         """Adds the scores to `training`, and returns `last` with them.
 
         What the job's `metrics` key names replaces any other value of its name. A score from
-        scikit-learn replaces nothing.
+        a library replaces nothing.
         """
         computed = self._computed.found(
             training, self._from_keras | self._logged, finished=finished

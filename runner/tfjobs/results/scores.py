@@ -69,7 +69,7 @@ class Training(TypedDict):
     overall: Metrics  # This was logged, returned or evaluated for the trial as a whole.
     overwritten: list[str]  # One line of the script gave each of these names several times.
     declared: NotRequired[list[str]]  # The metrics that the job's `metrics` key gave.
-    computed: NotRequired[list[str]]  # The metrics that came from `sklearn.metrics`.
+    computed: NotRequired[list[str]]  # The metrics that came from a library, as `sklearn`.
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def score(
 def default_among(names: Sequence[str], trainings: Iterable[Training | None]) -> str | None:
     """Returns the metric to rank by when none is named.
 
-    One that the job declares comes first. One from scikit-learn comes last, since nobody asked for
+    One that the job declares comes first. One from a library comes last, since nobody asked for
     it, and it must not change which setting wins for an existing manifest.
     """
     declared: set[str] = set()
