@@ -125,7 +125,7 @@ def _software(bare: Manifest, stated: dict[str, Any]) -> dict[str, Any]:
     [job] = bare.jobs
     if job.software.image:
         return stated
-    named = {item.name for item in map(parse_requirement, job.software.requirements) if item}
+    named = {package.name for package in job.software.packages}
     named |= {*TENSORFLOW_NAMES, "keras"} if job.software.tensorflow else set()
     found = software_for(bare.root, job.run).get("requirements", [])
     others = [

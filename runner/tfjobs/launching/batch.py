@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from ..files.own_output import output_files
 from ..files.placed_data import mounts_for_placed_data, require_data_in_place
 from ..manifest import Job, Manifest
 from ..manifest.paths import on_host
-from ..manifest.pipeline import reachable
+from ..manifest.pipeline import no_such_job, reachable
 from ..planning.matching import surprises, why_no_best, why_unmatched
 from ..planning.packing import SMALLEST_GPU_CAP_MIB, gpu_memory_cap_mib
 from ..results.claims import why_data_would_mix
@@ -151,9 +150,7 @@ def read_batch(
     routes = _checked_routes(manifest, project, layout)
 
     for name in set(only) - routes.keys():
-        near = get_close_matches(name, routes, n=1)
-        advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(routes)}"
-        raise UsageError(f"{manifest.path} has no job {name!r}; {advice}")
+        raise UsageError(f"{manifest.path} has {no_such_job(name, routes)}")
     aliases = DataAliases(results)
     scanner = DataScanner(root, results.path, say, aliases.known_as)
     needs = {job.name: [need.job for need in job.needs] for job in manifest.jobs}

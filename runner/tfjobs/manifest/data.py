@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Discriminator, Tag, ValidationInfo
 
-from .fields import Strict, matching, surroundings
-from .paths import check_data, on_host
+from .fields import Strict, in_project, matching, surroundings
+from .paths import check_data, on_host, overlap
 
 # pydantic puts these into an error's place, and `explain` takes them out again.
 DATA_TAGS = ("(path)", "(path and at)")
@@ -20,8 +20,7 @@ def _existing(written: str, info: ValidationInfo) -> str:
     return check_data(root, written, outputs)
 
 
-def _free(written: str, info: ValidationInfo) -> str:
-    root = surroundings(info).root
+def _free(root: Path, written: str) -> str:
     place = on_host(root, written)
     if root.is_relative_to(place) or str(place) in _SYSTEM_FOLDERS:
         raise ValueError(
@@ -30,15 +29,14 @@ def _free(written: str, info: ValidationInfo) -> str:
     return written
 
 
+_FREE = AfterValidator(in_project(_free))
 _Existing = Annotated[str, AfterValidator(_existing)]
 
 
 class DataAt(Strict):
     path: _Existing
     """The file or folder on this machine."""
-    at: Annotated[
-        str, matching(r"[^\0\\]+", "is not a path; write / between folders"), AfterValidator(_free)
-    ]
+    at: Annotated[str, matching(r"[^\0\\]+", "is not a path; write / between folders"), _FREE]
     """Where the script expects it."""
 
     @property
@@ -60,7 +58,7 @@ def overlaps(root: Path, placed: Sequence[DataAt], shared: Sequence[str]) -> Ite
         if at == path:
             continue
         for other in (*shared, *(each.at for each in placed if each is not entry)):
-            if at.is_relative_to(on_host(root, other)) or on_host(root, other).is_relative_to(at):
+            if overlap(at, on_host(root, other)):
                 yield f"{entry.at!r} overlaps {other!r}; give each a place of its own"
         if at.is_relative_to(root) and not entry.needs_a_mount:
             parents = (parent for parent in at.parents if parent.is_relative_to(root))

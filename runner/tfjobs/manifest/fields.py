@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -57,6 +57,11 @@ class ValidationContext(NamedTuple):
 def surroundings(info: ValidationInfo) -> ValidationContext:
     assert isinstance(info.context, ValidationContext)
     return info.context
+
+
+def in_project(check: Callable[[Path, Any], Any]) -> Callable[[Any, ValidationInfo], Any]:
+    """Returns a validator that calls `check` with the manifest's folder and the value."""
+    return lambda given, info: check(surroundings(info).root, given)
 
 
 def matching(pattern: str, problem: str) -> AfterValidator:

@@ -22,7 +22,7 @@ from .model import Job, JobKeys, ManifestKeys, Software
 from .paths import on_host
 from .pipeline import Linker
 from .releases import tensorflow_for
-from .requirements import TENSORFLOW_NAMES, parse_requirement
+from .requirements import TENSORFLOW_NAMES
 from .slurm import Slurm
 from .text import LARGEST, Document, Place, parse
 
@@ -303,7 +303,7 @@ def _software_contradictions(software: Software) -> list[tuple[Place, str]]:
     for key in ("tensorflow", "base_image", "requirements", "apt"):
         if software.image and getattr(software, key):
             found.append((("software", key), "cannot change a ready `image`; use `base_image`"))
-    for requirement in filter(None, map(parse_requirement, software.requirements)):
+    for requirement in software.packages:
         if requirement.name in TENSORFLOW_NAMES and tensorflow_for(software) is None:
             problem = f"{requirement} rules out every supported TensorFlow; change or remove it"
             found.append((("software", "requirements"), problem))

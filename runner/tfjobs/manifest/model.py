@@ -2,15 +2,14 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from packaging.requirements import Requirement
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
@@ -20,12 +19,12 @@ from tfjobs_worker.protocol.cells import script_of
 from ..core.goals import ScoreChoice, goal_of
 from ..core.units import GIB, MIB, parse_duration, parse_size
 from .data import DataAt, DataEntry
-from .fields import CHOICES, WHOLE, Finite, Strict, ValueName, matching, surroundings
+from .fields import CHOICES, WHOLE, Finite, Strict, ValueName, in_project, matching
 from .kubernetes import Kubernetes
 from .metrics import MetricSources
 from .needs import HandedValue, NeedEntry, Ranking
 from .paths import check_config, check_output, check_run
-from .requirements import older_tensorflow_advice, read_requirements
+from .requirements import older_tensorflow_advice, parse_requirement, read_requirements
 from .search import Search
 from .slurm import Slurm
 
@@ -45,17 +44,6 @@ Network = bool | Literal["host"]
 ALLOCATORS = ("glibc", "tcmalloc", "jemalloc")
 PREDICT_REMEDIES = ("predict_tensors", "predict_on_batch", "predict_clone")
 _SMALLEST_MEMORY = 64 * MIB
-
-
-def _in_project(check: Any) -> AfterValidator:
-    def validate(text: str, info: ValidationInfo) -> Any:
-        return check(_root(info), text)
-
-    return AfterValidator(validate)
-
-
-def _root(info: ValidationInfo) -> Path:
-    return surroundings(info).root
 
 
 def _memory(text: object) -> int:
@@ -78,10 +66,6 @@ def _tensorflow_version(version: object) -> object:
             f"{version!r} is not a supported version; {older_tensorflow_advice(version)}"
         )
     return version
-
-
-def _requirements(given: object, info: ValidationInfo) -> object:
-    return read_requirements(_root(info), given)
 
 
 def _recycle_word(given: object) -> object:
@@ -148,7 +132,7 @@ class Software(Strict):
     """A version from 2.12 on, such as "2.19" or "2.19.0". The default is the newest pinned."""
     requirements: Annotated[
         list[str],
-        BeforeValidator(_requirements),
+        BeforeValidator(in_project(read_requirements)),
         WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
     ] = []
     """pip requirements, or the path of a file that lists them."""
@@ -158,6 +142,11 @@ class Software(Strict):
     """A Debian or Ubuntu image with Python, to install TensorFlow into."""
     image: Image | None = None
     """A ready image that has TensorFlow."""
+
+    @property
+    def packages(self) -> list[Requirement]:
+        """The `requirements`, less pip's options."""
+        return list(filter(None, map(parse_requirement, self.requirements)))
 
 
 class Recycle(Strict):
@@ -204,7 +193,7 @@ class Check(Strict):
 class JobKeys(Strict):
     name: JobName | None = None
     """Up to 80 letters, digits, `.`, `_` and `-`. By default it is the script's stem."""
-    run: Annotated[str, _in_project(check_run)] | None = None
+    run: Annotated[str, AfterValidator(in_project(check_run))] | None = None
     """script.py, script.py:function, notebook.ipynb, package.module or package.module:function."""
     params: dict[ValueName, Any] = {}
     """Values that every trial gets."""
@@ -214,7 +203,7 @@ class JobKeys(Strict):
     """Explicit value sets, crossed with the grid."""
     args: list[VariableText] = []
     """The script's sys.argv[1:], in which {name} stands for a value."""
-    config: Annotated[str, _in_project(check_config)] | None = None
+    config: Annotated[str, AfterValidator(in_project(check_config))] | None = None
     """The config file that values change, where the script's text does not show which it reads."""
     search: Search | None = None
     """Values chosen as results come in, for each combination of the grid and the cases."""
@@ -224,7 +213,7 @@ class JobKeys(Strict):
     """Repeat i is seeded with seed + i."""
     data_entries: list[DataEntry] = Field(default=[], alias="data")
     """Files and folders too big to copy: read-only, at the path as written and at any `at`."""
-    outputs: list[Annotated[str, _in_project(check_output)]] = []
+    outputs: list[Annotated[str, AfterValidator(in_project(check_output))]] = []
     """Host folders that trials may write to."""
     needs: list[NeedEntry] = []
     """Jobs to wait for. Their files are at inputs/<job>/, read-only."""

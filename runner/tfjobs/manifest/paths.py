@@ -86,3 +86,7 @@ def check_output(root: Path, written: str) -> str:
         raise ValueError(f"{written!r} is a file; name a folder")
     _check_shared(root, written)
     return written
+
+
+def overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)

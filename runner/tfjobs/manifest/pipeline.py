@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
@@ -15,7 +15,7 @@ from ..core.goals import goal_of
 from ..core.notes import Note
 from .model import Job
 from .needs import INPUTS, HandedValue, Need
-from .paths import on_host
+from .paths import on_host, overlap
 from .text import Place
 
 Graph = Mapping[str, Sequence[str]]  # For each job, those that it comes after.
@@ -48,8 +48,10 @@ def reachable(graph: Graph, starts: Iterable[str]) -> set[str]:
     return found
 
 
-def _overlap(one: Path, other: Path) -> bool:
-    return one.is_relative_to(other) or other.is_relative_to(one)
+def no_such_job(name: str, known: Collection[str]) -> str:
+    near = get_close_matches(name, known, n=1)
+    advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(known)}"
+    return f"no job {name!r}; {advice}"
 
 
 class Linker:
@@ -107,9 +109,7 @@ class Linker:
             elif need.job in self._jobs:
                 yield need
             elif self._all_are_valid:
-                near = get_close_matches(need.job, self._jobs, n=1)
-                advice = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(self._jobs)}"
-                problem = f"the manifest has no job {need.job!r}; {advice}"
+                problem = f"the manifest has {no_such_job(need.job, self._jobs)}"
                 self._report(job, ("needs", index), problem)
             seen.add(need.job)
 
@@ -122,7 +122,7 @@ class Linker:
         found = {}
         for name, job in self._jobs.items():
             read = self._real(job.data)
-            paths = (path for path in writers_of if any(_overlap(path, other) for other in read))
+            paths = (path for path in writers_of if any(overlap(path, other) for other in read))
             others = (writer for path in paths for writer in writers_of[path] if writer != name)
             found[name] = list(dict.fromkeys(others))
         # Jobs that all read and write one folder, such as a cache, have no order to keep.
@@ -205,7 +205,7 @@ class Linker:
         shared = [*job.data, *job.outputs, *(entry.at for entry in job.placed_data)]
         for need in job.needs:
             place = self._root / need.place
-            taken = [path for path in shared if _overlap(on_host(self._root, path), place)]
+            taken = [path for path in shared if overlap(on_host(self._root, path), place)]
             taken += [need.place] * os.path.lexists(place)
             taken += [INPUTS] * os.path.isfile(place.parent)
             if taken:

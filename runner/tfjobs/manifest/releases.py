@@ -1,14 +1,10 @@
 """The supported TensorFlow releases, and the one that a manifest's `software` selects."""
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from .model import Software
-from .requirements import (
-    TENSORFLOW_NAMES,
-    parse_requirement,
-)
+from .requirements import TENSORFLOW_NAMES
 
 # The release that each minor version stands for, default first. pins/ has a file for each.
 RELEASES = (
@@ -26,14 +22,10 @@ def minor_version(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
-def _requirements(software: Software) -> list[Requirement]:
-    return list(filter(None, map(parse_requirement, software.requirements)))
-
-
 def tensorflow_for(software: Software) -> str | None:
     """Returns the release that meets both `tensorflow` and `requirements`, or None if none does."""
     allowed = SpecifierSet()
-    for requirement in _requirements(software):
+    for requirement in software.packages:
         if requirement.name in TENSORFLOW_NAMES:
             allowed &= requirement.specifier
     exact = [s.version for s in allowed if s.operator == "==" and "*" not in s.version]

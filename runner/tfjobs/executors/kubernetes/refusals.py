@@ -8,7 +8,7 @@ from tfjobs_worker.protocol.transport.shipments import ROOT, Keys
 
 from ...core.units import GIB
 from ...manifest import Job, Manifest
-from ...manifest.paths import on_host
+from ...manifest.paths import on_host, overlap
 from ...planning.capacity import Size
 from ..base import Refusal
 from ..container import refusals_in_a_container
@@ -50,9 +50,6 @@ def in_the_manifest(job: Job, manifest: Manifest, claims: Claims) -> list[Refusa
 def _writer_of_its_inputs(job: Job, manifest: Manifest) -> str | None:
     def outputs(of: Job) -> list[Path]:
         return [on_host(manifest.root, written) for written in of.outputs]
-
-    def overlap(one: Path, other: Path) -> bool:
-        return one.is_relative_to(other) or other.is_relative_to(one)
 
     needed = (other for other in manifest.jobs if other.name in {need.job for need in job.needs})
     sharing = (o.name for o in needed if any(starmap(overlap, product(outputs(o), outputs(job)))))

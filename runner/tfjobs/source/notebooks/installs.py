@@ -53,9 +53,8 @@ class Install:
 
     def advice(self, software: Software) -> str | None:
         """Returns what the user should know, unless the job's software already provides this."""
-        listed = filter(None, map(parse_requirement, software.requirements))
         wanted = parse_requirement(self.requirement or self.text)
-        is_listed = wanted is not None and wanted.name in {each.name for each in listed}
+        is_listed = wanted is not None and wanted.name in {each.name for each in software.packages}
         if is_listed or software.image or self.text in software.apt or self._name == "pip":
             return None
         if self.tool == "apt":
