@@ -12,9 +12,9 @@ from typing import Any
 from tfjobs_worker.protocol.cells import NOTEBOOK_SUFFIX, script_of
 
 from ..core.errors import UsageError
-from ..core.files import STAMP
 from ..core.notes import Note
 from ..core.shipped import shipped
+from ..files.scan import MARKS_OF_A_FOLDER_TO_SKIP
 from ..manifest import Job
 from ..source.config_formats import LARGEST, SUFFIXES
 from ..source.flags import UNKNOWN, click_commands
@@ -28,7 +28,6 @@ from ..source.survey import Offer, survey
 from .output import say
 
 _MOST_FOLDERS = 2000  # The folder may also hold large data sets.
-_MARKS_OF_A_FOLDER_TO_SKIP = {"pyvenv.cfg", "conda-meta", STAMP}
 _MODULE_SUFFIXES = (".py", ".pyx", ".so", ".pyd", NOTEBOOK_SUFFIX)
 
 
@@ -55,7 +54,7 @@ class _Sources(Mapping[str, bytes]):
         folders = [root]
         for folder in (folder for count, folder in enumerate(folders) if count < _MOST_FOLDERS):
             _, inner, files = next(os.walk(folder), ("", [], []))
-            if folder == root or _MARKS_OF_A_FOLDER_TO_SKIP.isdisjoint([*inner, *files]):
+            if folder == root or MARKS_OF_A_FOLDER_TO_SKIP.isdisjoint([*inner, *files]):
                 folders += [folder / name for name in sorted(inner) if not name.startswith(".")]
                 wanted = (name for name in files if name.endswith((*_MODULE_SUFFIXES, *SUFFIXES)))
                 self.names += [str((folder / name).relative_to(root)) for name in sorted(wanted)]

@@ -17,7 +17,7 @@ from .ignoring import Rules, inherited_rules, is_ignored, rules_in
 MOST_BYTES = 1024 * MIB
 MOST_FILES = 100_000
 _NEVER_COPIED = ("node_modules", ".ipynb_checkpoints")
-_MARKS_OF_A_FOLDER_TO_SKIP = ("pyvenv.cfg", "conda-meta", STAMP)
+MARKS_OF_A_FOLDER_TO_SKIP = {"pyvenv.cfg", "conda-meta", STAMP}
 
 
 class Scan:
@@ -97,7 +97,7 @@ class Scan:
         if real in above:  # A copy of it would never end.
             self._pass_over(entry.path, name, rules)
             return
-        if any(os.path.exists(path / mark) for mark in _MARKS_OF_A_FOLDER_TO_SKIP):
+        if any(os.path.exists(path / mark) for mark in MARKS_OF_A_FOLDER_TO_SKIP):
             return
         if entry.name not in _NEVER_COPIED and not is_ignored(rules, f"{path}/"):
             self.folders.append(name)

@@ -1,7 +1,7 @@
 """The argparse, click and absl flags that a program defines, as far as its text shows."""
 
 import ast
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from tfjobs_worker.protocol import plain_name
@@ -10,6 +10,7 @@ from .program import Module, Program
 from .usage import last_name
 
 UNKNOWN: Any = object()
+_Definition = tuple[list[Any], ast.expr | None, bool]  # Names, default, and whether it is required.
 _PARSER_METHODS = ("parse_args", "parse_known_args", "parse_intermixed_args")
 # These define flags from dataclasses, signatures or other packages' code.
 _FLAG_MAKERS = {"typer", "simple_parsing", "jsonargparse", "tap", "tyro", "ml_collections"}
@@ -22,8 +23,11 @@ class Flag:
     default: ast.expr | None
     required: bool
     module: Module
-    place: str = ""
-    call: ast.Call | None = field(default=None, compare=False)  # the one that defines it
+    call: ast.Call  # the one that defines it
+
+    @property
+    def place(self) -> str:
+        return self.module.place(self.call)
 
 
 @dataclass
@@ -80,42 +84,33 @@ def find_flags(program: Program) -> Flags:
         names = [literal(argument) for argument in node.args]
         parses |= called in _PARSER_METHODS  # also as a plain function, from a package
         if called == "add_argument":
-            found = _argparse_flag(names, options, module)
+            found = _argparse_flag(names, options)
         elif called == "add_subparsers":
             names = [literal(options["dest"])] if "dest" in options else []
-            found = _flag([*names, "command"], None, False, module)
+            found = [*names, "command"], None, False
         elif called in ("option", "argument") and "click" in program.imports:
-            found = _click_flag(called, names, options, module)
+            found = _click_flag(called, names, options)
         elif called.startswith("DEFINE"):
             default = node.args[1] if len(node.args) > 1 else options.get("default")
-            found = _flag(names[:1] or [literal(options.get("name"))], default, False, module)
+            found = names[:1] or [literal(options.get("name"))], default, False
         else:
             flags.may_have_more |= called in ("HfArgumentParser", "Option")
             continue
-        if found:
-            flags.defined.append(replace(found, place=module.place(node), call=node))
+        names, default, required = found
+        if names and all(isinstance(name, str) for name in names):
+            name, spellings = names[0].lstrip("-").replace("-", "_"), map(plain_name, names)
+            flags.defined.append(Flag(name, frozenset(spellings), default, required, module, node))
         else:
             flags.may_have_more = True
     flags.may_have_more |= parses and not flags.defined  # the parser comes from a package
     return flags
 
 
-def _flag(
-    names: list[Any], default: ast.expr | None, required: bool, module: Module
-) -> Flag | None:
-    if not names or not all(isinstance(name, str) for name in names):
-        return None
-    name = names[0].lstrip("-").replace("-", "_")
-    return Flag(name, frozenset(map(plain_name, names)), default, required, module)
-
-
 def _long_first(names: list[Any]) -> list[Any]:
     return sorted(names, key=lambda name: not str(name).startswith("--"))
 
 
-def _argparse_flag(
-    names: list[Any], options: dict[str | None, ast.expr], module: Module
-) -> Flag | None:
+def _argparse_flag(names: list[Any], options: dict[str | None, ast.expr]) -> _Definition:
     action = options.get("action")
     positional = bool(names) and not str(names[0]).startswith("-")
     required = literal(options.get("required")) is True or (
@@ -131,14 +126,12 @@ def _argparse_flag(
         default = ast.Constant(False)  # the value says whether the flag is given
     if action and ast.unparse(action).endswith("BooleanOptionalAction"):
         names += [f"no-{name.lstrip('-')}" for name in names if isinstance(name, str)]
-    return _flag(names, default, required, module)
+    return names, default, required
 
 
-def _click_flag(
-    called: str, names: list[Any], options: dict[str | None, ast.expr], module: Module
-) -> Flag | None:
+def _click_flag(called: str, names: list[Any], options: dict[str | None, ast.expr]) -> _Definition:
     if not all(isinstance(name, str) for name in names):
-        return None
+        return [], None, False
     names = _long_first([part.strip() for name in names for part in name.split("/")])
     names.sort(key=lambda name: not name.isidentifier())  # an explicit name for the argument
     default = options.get("default")
@@ -146,4 +139,4 @@ def _click_flag(
         default = ast.Constant(False)
     required = literal(options.get("required"))
     is_required = required is True or (called == "argument" and required is UNKNOWN and not default)
-    return _flag(names, default, is_required, module)
+    return names, default, is_required

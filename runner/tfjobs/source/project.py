@@ -101,7 +101,7 @@ class Project:
         """Reads the file, or a `copy` made before its `status` was taken, only where it must."""
         path, stamp = copy or f"{self.root}/{name}", stamp_of(status)
         key = cache_name(name, f"{self.root}/{name}") if name in self.databases else name
-        if _is_a_source(name, status.st_size):
+        if is_a_source(name, status.st_size):
             with open(path, "rb", buffering=0) as file:
                 self.sources[name] = held = file.read()
                 stamp = stamp if copy else stamp_of(os.fstat(file.fileno()))
@@ -186,7 +186,7 @@ def _describe_file(name: str, path: str) -> str:
     return digest_of(path)[:DIGITS]
 
 
-def _is_a_source(name: str, size: int) -> bool:
+def is_a_source(name: str, size: int) -> bool:
     return name.endswith(".py") or (name.endswith(SUFFIXES) and size <= LARGEST)
 
 

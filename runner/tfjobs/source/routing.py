@@ -204,6 +204,11 @@ class Router:
                 return None
             raise
 
+    def find_usable(self, name: str) -> Setting | None:
+        with suppress(Unroutable):
+            return self.find(name)
+        return None
+
     def _route_to_script(self, name: str) -> None:
         found = self.find(name)
         is_by_short_name = isinstance(found, KerasSetting) and "." not in name
@@ -254,8 +259,7 @@ class Router:
         """Sends a value to the script's own variable for it. Returns whether there is one."""
         found = None
         if synonym and synonym not in (plain_name(n).split(".")[-1] for n in self._job.value_names):
-            with suppress(Unroutable):
-                found = self.find(synonym)
+            found = self.find_usable(synonym)
         if (
             (
                 isinstance(found, ConstantSetting)

@@ -16,7 +16,7 @@ from .flags import UNKNOWN, literal
 from .layout import Layout
 from .program import Program
 from .routing import SEED, Router
-from .ways.base import Setting, Unroutable, WatchedSetting
+from .ways.base import Setting, WatchedSetting
 from .ways.keras_calls import KerasSetting
 from .ways.literals import LiteralSetting
 from .ways.top_level import ConstantSetting, FlagSetting, TopLevelSetting
@@ -56,12 +56,6 @@ def _as_json(value: Any) -> Any:
     return UNKNOWN
 
 
-def _found(router: Router, name: str) -> Setting | None:
-    with suppress(Unroutable):
-        return router.find(name)
-    return None
-
-
 def _top_level(router: Router) -> Iterator[Offer]:
     program = router.program
     constants = [
@@ -73,7 +67,7 @@ def _top_level(router: Router) -> Iterator[Offer]:
     values = {binding.name: literal(binding.value) for binding in reversed(constants)}
     for flag in router.flags.defined:
         default = values.get(getattr(flag.default, "id", ""), literal(flag.default))
-        if isinstance(_found(router, flag.name), FlagSetting):
+        if isinstance(router.find_usable(flag.name), FlagSetting):
             default = _as_json(default)
             yield Offer(flag.name, flag.place, default, default is not UNKNOWN, flag.required)
     # A name that changes as in `step += 1` is a counter, and a flag's default is set by the flag.
@@ -81,7 +75,7 @@ def _top_level(router: Router) -> Iterator[Offer]:
     skipped = {getattr(n, "id", "") for n in (*changed, *(f.default for f in router.flags.defined))}
     for binding in constants:
         name, value = binding.name, _as_json(literal(binding.value))
-        found = _found(router, plain_name(name))
+        found = router.find_usable(plain_name(name))
         if not isinstance(found, ConstantSetting) or found.binding != binding or found.overrides:
             continue
         is_a_holder = value == [] or isinstance(value, dict)  # A dict's keys are offered instead.
@@ -104,7 +98,7 @@ def _settings(router: Router) -> Iterator[Offer]:
             [_SHORT_NAMES.get(setting.name, setting.name), setting.name] if is_of_keras else endings
         )
         for name in names:
-            found = _found(router, name)
+            found = router.find_usable(name)
             if found and found.name == setting.name and not isinstance(found, TopLevelSetting):
                 is_for_params = default is not UNKNOWN and _is_sure(router, setting)
                 yield Offer(name, setting.places[0], default, is_for_params)

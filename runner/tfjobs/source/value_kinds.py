@@ -69,7 +69,6 @@ def _of_a_setting(setting: Setting) -> ValueKind:
 
 
 def _of_a_flag(flag: Flag) -> ValueKind:
-    assert flag.call is not None
     options = {keyword.arg: keyword.value for keyword in flag.call.keywords}
     called, default, action = (
         last_name(flag.call.func),

@@ -23,10 +23,9 @@ from ...results.owner import manifest_of
 from ...results.provenance import Provenance, read_provenance
 from ...results.records import Execution, execution_folder
 from ...reuse.baselines import Baseline
-from ...source.config_formats import LARGEST, SUFFIXES
 from ...source.handover import hand_over
 from ...source.layout import Layout, read_layout
-from ...source.project import Project, shared_paths
+from ...source.project import Project, is_a_source, shared_paths
 from ...source.routing import Routes, route_job
 from ...store.objects import Kind
 
@@ -244,8 +243,7 @@ def _sources_in(folder: Path) -> dict[str, bytes]:
     return {
         str(path.relative_to(folder)): path.read_bytes()
         for path in sorted(folder.rglob("*"))
-        if path.name.endswith((".py", *SUFFIXES)) and path.is_file()
-        if path.suffix == ".py" or path.stat().st_size <= LARGEST
+        if path.is_file() and is_a_source(path.name, path.stat().st_size)
     }
 
 

@@ -5,15 +5,11 @@ from collections.abc import Iterator
 
 from ..program import Module
 from ..usage import Expression, Function, Usage, last_name
-from .base import Context, Setting
-from .literals import NamedLiteral, assigned, is_literal, passed_to, settings_of
+from .literals import NamedLiteral, assigned, is_literal, literal_way, passed_to
 
 
-def find(context: Context) -> Iterator[Setting]:
-    return settings_of(context.usage, _written(context.usage))
-
-
-def _written(usage: Usage) -> Iterator[NamedLiteral]:
+@literal_way
+def find(usage: Usage) -> Iterator[NamedLiteral]:
     for module, node in usage.live:
         scope = usage.scope(node)
         if isinstance(scope, ast.ClassDef):

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from ..flags import literal
 from ..program import Module
 from ..usage import Expression, Function, Usage, last_name
-from .base import Context, Setting
-from .literals import NamedLiteral, assigned, is_literal, settings_of
+from .literals import NamedLiteral, assigned, is_literal, literal_way
 
 _MAKES_A_MAPPING = re.compile(
     r"\w*[dD]ict|\w*Namespace|Munch|munchify|Box|Bunch|DotMap|HParams|CN|CfgNode|create"
@@ -19,11 +18,8 @@ _NOT_CONFIGS = re.compile(
 )
 
 
-def find(context: Context) -> Iterator[Setting]:
-    return settings_of(context.usage, _written(context.usage))
-
-
-def _written(usage: Usage) -> Iterator[NamedLiteral]:
+@literal_way
+def find(usage: Usage) -> Iterator[NamedLiteral]:
     for module, node in usage.live:
         for target, value in assigned(node):
             path = _path(target)

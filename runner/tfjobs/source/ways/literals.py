@@ -1,7 +1,7 @@
 """Settings that are literals in Python code. Dicts, classes and functions all hold them."""
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from ...core.groups import grouped
 from .. import rewrite
 from ..flags import UNKNOWN, literal
 from ..usage import Expression, Usage, bound_arguments, last_name
-from .base import TrialEdits, WatchedSetting, listed
+from .base import TrialEdits, WatchedSetting, Way, listed
 
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
 
@@ -85,7 +85,12 @@ def _is_keras(call: ast.Call, callee: str) -> bool:
     return callee in ("fit", "compile", "evaluate", "predict") and receiver == "model"
 
 
-def settings_of(usage: Usage, found: Iterable[NamedLiteral]) -> Iterator[LiteralSetting]:
+def literal_way(written: Callable[[Usage], Iterable[NamedLiteral]]) -> Way:
+    """Makes a way of a function that finds the literals."""
+    return lambda context: _settings_of(context.usage, written(context.usage))
+
+
+def _settings_of(usage: Usage, found: Iterable[NamedLiteral]) -> Iterator[LiteralSetting]:
     """Yields one setting for each name, however many places write it."""
     for name, all_written in grouped(found, lambda written: written.name).items():
         first, *later = sites = list(dict.fromkeys(written.site for written in all_written))
