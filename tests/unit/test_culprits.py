@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from tfjobs.commands.diagnose.culprits import find_culprits, growth, steps_of
 from tfjobs.commands.diagnose.remedies import worth_trying
-from tfjobs.launching.explaining import AttemptRecords, explain_out_of_memory, read_sightings
+from tfjobs.launching.explaining.evidence import AttemptRecords, read_sightings
+from tfjobs.launching.explaining.memory import explain_out_of_memory
 from tfjobs.results.outcome import Facts
 from tfjobs_worker.diagnosis.sizes import Scale
 from tfjobs_worker.diagnosis.stack_reporter import StackReporter

@@ -44,10 +44,6 @@ class DiskFullError(MachineError):
         return f"{where}. Finished trials are intact. {self._advice}"
 
 
-def disk_full(place: str | Path | None) -> DiskFullError:
-    return DiskFullError(place)
-
-
 @contextmanager
 def os_errors_as_machine_errors() -> Iterator[None]:
     """Turns errors of the operating system into a MachineError that names the path."""
@@ -62,6 +58,6 @@ def os_errors_as_machine_errors() -> Iterator[None]:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             written = error.filename2 or error.filename  # A failed copy names its source first.
-            raise disk_full(str(written) if written else None) from error
+            raise DiskFullError(str(written) if written else None) from error
         place = f"{error.filename}: " if error.filename else ""
         raise MachineError(f"{place}{error.strerror or error}") from error

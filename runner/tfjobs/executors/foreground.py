@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.signals import handling
 from ..manifest import Job
 from ..planning.ids import AttemptId
 from .base import Runtime, Say
@@ -40,16 +41,6 @@ class ForegroundExecutor(SharedFolderExecutor):
     @abstractmethod
     def attach(self, task: Task) -> None:
         """Runs the task to its end. Ctrl-C goes to the worker, and is no reason to return."""
-
-
-@contextmanager
-def handling(numbers: Sequence[int], handle: Callable[[int], object]) -> Iterator[None]:
-    before = {n: signal.signal(n, lambda number, _: handle(number)) for n in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def keys_passed_to(send: Callable[[int], object]) -> AbstractContextManager[None]:

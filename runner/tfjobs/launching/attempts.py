@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfjobs_worker.protocol import GRACE_S, AttemptFiles
 
-from ..core.errors import MachineError, UsageError, disk_full
+from ..core.errors import DiskFullError, MachineError, UsageError
 from ..core.files import remove_tree
 from ..executors import executor_for
 from ..executors.base import Executor, Phase, Termination
@@ -94,7 +94,7 @@ class OpenAttempts:
         """Settles and yields what has ended. Raises DiskFullError if one found the disk full."""
         for execution in self._ended():
             if execution.found_the_disk_full:
-                raise disk_full(self._results.path)
+                raise DiskFullError(self._results.path)
             yield execution
 
     def cancel_all(self) -> None:

@@ -2,11 +2,12 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ..core.deadline import Deadline
+from ..core.signals import handling, in_the_main_thread
 from ..results.stop_request import StopRequest
 
 _SIGNALS_TO_GIVE_UP = 3
@@ -17,20 +18,6 @@ _WAKE = signal.SIGURG
 
 class Stopped(KeyboardInterrupt):
     """`tfjobs stop` or the deadline broke off a slow step."""
-
-
-def _in_the_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
-
-
-@contextmanager
-def _handling(numbers: Iterable[int], handler: Callable[..., Any]) -> Iterator[None]:
-    earlier = {n: signal.signal(n, handler) for n in numbers if _in_the_main_thread()}
-    try:
-        yield
-    finally:
-        for number, previous in earlier.items():
-            signal.signal(number, signal.SIG_DFL if previous is None else previous)
 
 
 class Interrupts:
@@ -68,23 +55,23 @@ class Interrupts:
     def raised(self) -> Iterator[None]:
         """Makes each signal raise KeyboardInterrupt at once."""
 
-        def handle(number: int, frame: Any) -> None:
+        def handle(number: int) -> None:
             self._note(number)
             raise KeyboardInterrupt
 
-        with _handling(self._numbers, handle):
+        with handling(self._numbers, handle):
             yield
 
     @contextmanager
     def counted(self) -> Iterator[None]:
         """Only counts signals, for code that looks at `count` between two steps."""
 
-        def handle(number: int, frame: Any) -> None:
+        def handle(number: int) -> None:
             self._note(number)
             if self.signals >= _SIGNALS_TO_GIVE_UP:
                 raise KeyboardInterrupt
 
-        with _handling(self._numbers, handle):
+        with handling(self._numbers, handle):
             yield
 
     def _note(self, number: int) -> None:
@@ -122,8 +109,8 @@ class Interrupts:
     @contextmanager
     def broken_off_by_stop(self) -> Iterator[None]:
         """Makes `tfjobs stop` and the deadline raise Stopped at once, if in the main thread."""
-        with _handling([_WAKE], self.raise_if_stopped):
-            self._wake_on_stop = _in_the_main_thread()
+        with handling([_WAKE], self.raise_if_stopped):
+            self._wake_on_stop = in_the_main_thread()
             try:
                 self.raise_if_stopped()
                 yield

@@ -28,15 +28,9 @@ from ..results.outcome import Facts, Outcome
 from ..results.records import reads_in
 from ..results.states import AttemptStatus, Cause
 from ..reuse.misses import why_misled
-from .explaining import (
-    AttemptRecords,
-    describe_growth,
-    explain_failed_allocation,
-    explain_out_of_memory,
-    explain_timeout,
-    read_sightings,
-    where_threads_stood,
-)
+from .explaining.evidence import AttemptRecords, read_sightings
+from .explaining.memory import describe_growth, explain_failed_allocation, explain_out_of_memory
+from .explaining.timeouts import explain_timeout, where_threads_stood
 
 _NEAR_THE_LIMIT = 0.95
 _GOOD_ENDINGS: dict[ScriptEnding, AttemptStatus] = {

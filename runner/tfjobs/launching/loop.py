@@ -8,7 +8,7 @@ from functools import cache
 from typing import assert_never
 
 from ..analysis.summary import blocked_lines
-from ..core.errors import disk_full
+from ..core.errors import DiskFullError
 from ..core.notes import Note
 from ..planning import actions, events
 from ..planning.ids import AttemptId
@@ -223,7 +223,7 @@ class LaunchLoop:
 
     def _require_space(self) -> None:
         if is_full(self._results):
-            raise disk_full(self._results.path)
+            raise DiskFullError(self._results.path)
 
     def _stage(self, start: actions.StartAttempt) -> None:
         """Stages the attempt. `run` then starts all those of one tick at the same time."""

@@ -13,7 +13,7 @@ import platformdirs
 from ...analysis.text import label
 from ...core.errors import UsageError
 from ...core.files import remove_tree
-from ...executors.foreground import handling
+from ...core.signals import handling
 from ...results.claims import read_claims
 from ...results.folder import ResultsFolder
 from ..output import say

@@ -12,8 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from ...core.signals import handling
 from ..container import container_name
-from ..foreground import handling, keys_passed_to
+from ..foreground import keys_passed_to
 from ..runner import Task
 from .engine import ENGINE_ERRORS, Engine
 from .request import container_request

@@ -8,7 +8,7 @@ from functools import cached_property
 from ...core.errors import MachineError
 from ...core.units import MIB
 from ...manifest import Job, Slurm
-from ...planning.capacity import Capacity
+from ...planning.capacity import Capacity, Size
 from ..base import Refusal
 from . import commands
 from .commands import NoAnswerError, Node, QueueFullError, RefusedError
@@ -68,14 +68,9 @@ class Cluster:
 
     def _dry_run(self, job: Job) -> list[Refusal]:
         wanted, most = job.resources, self.capacity
-        options = resource_options(
-            self._settings,
-            cpus=min(wanted.cpus or 1, most.cpus),  # Asking for too much has its own message.
-            memory=min(wanted.memory or 256 * MIB, most.memory),
-            gpus=wanted.gpus,
-            timeout_s=job.timeout,
-            most_minutes=self.most_minutes,
-        )
+        cpus = min(wanted.cpus or 1, most.cpus)  # Asking for too much has its own message.
+        size = Size(cpus, min(wanted.memory or 256 * MIB, most.memory), wanted.gpus)
+        options = resource_options(self._settings, size, job.timeout, self.most_minutes)
         try:
             with suppress(NoAnswerError, QueueFullError):
                 commands.dry_run(options)

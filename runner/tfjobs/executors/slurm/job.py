@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...core.units import MIB
 from ...manifest import Slurm
+from ...planning.capacity import Size
 from .. import container, process
 from ..proxies import own_proxies
 from ..runner import Task
@@ -39,26 +40,20 @@ apptainer --quiet exec --workdir "$scratch" {arguments}"""
 
 
 def resource_options(
-    settings: Slurm,
-    *,
-    cpus: float,
-    memory: int,
-    gpus: float,
-    timeout_s: float | None,
-    most_minutes: int | None,
+    settings: Slurm, size: Size, timeout_s: float | None, most_minutes: int | None
 ) -> list[str]:
     """Returns the options for a job of this size.
 
     sbatch takes the last of each option, so the user's own can override the time and the GPUs.
     """
-    options = [f"--gres=gpu:{gpus:g}"] if gpus else []
+    options = [f"--gres=gpu:{size.gpus:g}"] if size.gpus else []
     if timeout_s:
         minutes = math.ceil((timeout_s + _START_UP_S) / 60)
         options.append(f"--time={min(minutes, most_minutes or minutes)}")
     options += [f"--partition={settings.partition}"] if settings.partition else []
     options += [f"--account={settings.account}"] if settings.account else []
-    size = [f"--cpus-per-task={math.ceil(cpus)}", f"--mem={math.ceil(memory / MIB)}M"]
-    return [*options, *settings.options, *size, "--nodes=1", "--ntasks=1"]
+    ours = [f"--cpus-per-task={math.ceil(size.cpus)}", f"--mem={math.ceil(size.memory / MIB)}M"]
+    return [*options, *settings.options, *ours, "--nodes=1", "--ntasks=1"]
 
 
 def _literal(path: Path) -> str:
@@ -68,16 +63,10 @@ def _literal(path: Path) -> str:
 
 
 def sbatch_options(task: Task, settings: Slurm, most_minutes: int | None) -> list[str]:
+    size = Size(task.cpus, task.memory, task.gpus)
     return [
         f"--comment={task.trial_id}",
-        *resource_options(
-            settings,
-            cpus=task.cpus,
-            memory=task.memory,
-            gpus=task.gpus,
-            timeout_s=task.timeout_s,
-            most_minutes=most_minutes,
-        ),
+        *resource_options(settings, size, task.timeout_s, most_minutes),
         f"--job-name={container.container_name(task.files)}",
         f"--chdir={task.worker_root}",
         f"--output={_literal(job_log(task.files))}",

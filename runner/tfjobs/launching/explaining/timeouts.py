@@ -28,7 +28,7 @@ def explain_timeout(evidence: AttemptRecords) -> str:
     doing = "waiting, with no use of the CPU" if is_idle else "computing"
     is_moving = bool(steps) and silent_s <= max(_STALLED * longest_s, 1)
     if is_moving:
-        state, change = _progress(steps, timeout_s)
+        state, change = _progress(steps)
     elif steps:
         state = (
             f"It had stalled: no {steps[-1].unit} had ended for {format_duration(silent_s)}, "
@@ -54,7 +54,7 @@ def _last_sighting(sightings: Sequence[Sighting], since_s: float) -> Sighting | 
     return next((sighting for sighting in sightings if sighting.elapsed_s >= since_s), None)
 
 
-def _progress(steps: Sequence[MemorySample], timeout_s: float) -> tuple[str, str]:
+def _progress(steps: Sequence[MemorySample]) -> tuple[str, str]:
     """Returns how far a trial had come that was still making progress, and what to change."""
     last = steps[-1]
     of_its_loop = [step for step in steps if step.of == last.of]
