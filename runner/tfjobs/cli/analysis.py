@@ -4,28 +4,16 @@ import click
 
 from .common import (
     PATH,
-    F,
     command,
     goal_option,
     json_option,
     metric_option,
     only_option,
-    out_option,
-    results_argument,
+    results_options,
+    together,
 )
 
-
-def _ranking_options(command: F) -> F:
-    for option in (
-        json_option,
-        only_option,
-        goal_option,
-        metric_option,
-        out_option,
-        results_argument,
-    ):
-        command = option(command)
-    return command
+_ranking_options = together(results_options, metric_option, goal_option, only_option, json_option)
 
 
 @command
@@ -50,15 +38,13 @@ def best() -> None:
 
 
 @command
-@results_argument
-@out_option
+@results_options
 def report() -> None:
     """Write report.html, one file that works offline."""
 
 
 @command
-@results_argument
-@out_option
+@results_options
 @click.option(
     "--tensorboard", "into", type=PATH, required=True, metavar="DIR", help="The folder to write to."
 )

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 from collections.abc import Callable
+from functools import reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,11 @@ def command(declaration: Callable[[], None]) -> click.Command:
     made = click.command()(declaration)
     made.callback = lambda **given: import_module(f"tfjobs.commands.{made.name}").run(**given)
     return made
+
+
+def together(*parameters: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Returns one decorator for these arguments and options, which help lists in this order."""
+    return lambda declaration: reduce(lambda f, add: add(f), reversed(parameters), declaration)
 
 
 class ExecutorChoice(click.Choice[str]):
@@ -43,6 +49,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 out_option = click.option(
     "--out", type=PATH, metavar="DIR", help="The results folder.  [default: tfjobs-results/NAME]"
 )
+results_options = together(results_argument, out_option)
 executor_option = click.option(
     "--executor",
     type=ExecutorChoice(),
@@ -85,36 +92,33 @@ verbose_option = click.option(
 )
 
 
-def launch_options(command: F) -> F:
-    for option in (
-        click.option(
-            "--on-finish",
-            metavar="COMMAND",
-            help="Run this at the end, with the summary as JSON on stdin.",
-        ),
-        click.option("--quiet", "-q", is_flag=True, help="Print nothing unless something fails."),
-        click.option(
-            "--clean", metavar="N|AGE", help="First remove old runs' files, as `clean --keep` does."
-        ),
-        click.option(
-            "--keep-going", is_flag=True, help="Run every trial of a job whose first ones all fail."
-        ),
-        click.option(
-            "--deadline",
-            metavar="TIME",
-            help="End by a time such as 06:00, or within one such as 4h. The next launch goes on.",
-        ),
-        keep_results_option,
-        fresh_option,
-        only_option,
-        click.option(
-            "--parallel",
-            type=click.IntRange(min=1),
-            metavar="N",
-            help="Run at most N trials at once.",
-        ),
-        executor_option,
-        out_option,
-    ):
-        command = option(command)
-    return command
+launch_options = together(
+    out_option,
+    executor_option,
+    click.option(
+        "--parallel",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Run at most N trials at once.",
+    ),
+    only_option,
+    fresh_option,
+    keep_results_option,
+    click.option(
+        "--deadline",
+        metavar="TIME",
+        help="End by a time such as 06:00, or within one such as 4h. The next launch goes on.",
+    ),
+    click.option(
+        "--keep-going", is_flag=True, help="Run every trial of a job whose first ones all fail."
+    ),
+    click.option(
+        "--clean", metavar="N|AGE", help="First remove old runs' files, as `clean --keep` does."
+    ),
+    click.option("--quiet", "-q", is_flag=True, help="Print nothing unless something fails."),
+    click.option(
+        "--on-finish",
+        metavar="COMMAND",
+        help="Run this at the end, with the summary as JSON on stdin.",
+    ),
+)

@@ -2,12 +2,16 @@
 
 import click
 
-from .common import command, json_option, out_option, results_argument, trial_argument
+from .common import (
+    command,
+    json_option,
+    results_options,
+    trial_argument,
+)
 
 
 @command
-@results_argument
-@out_option
+@results_options
 @json_option
 @click.option("--watch", "-w", "watching", is_flag=True, help="Keep showing it until nothing runs.")
 def status() -> None:
@@ -16,30 +20,26 @@ def status() -> None:
 
 @command
 @trial_argument
-@results_argument
-@out_option
+@results_options
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the trial ends.")
 def logs() -> None:
     """Print a trial's log. TRIAL is its id, or any part of it that no other shares."""
 
 
 @command
-@results_argument
-@out_option
+@results_options
 def collect() -> None:
     """Rebuild the Parquet dataset from each attempt's files."""
 
 
 @command
-@results_argument
-@out_option
+@results_options
 def stop() -> None:
     """End a launch and its trials. What has finished is kept."""
 
 
 @command
-@results_argument
-@out_option
+@results_options
 @click.option(
     "--images",
     is_flag=True,
