@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from ..analysis import history_table, tables
 from ..analysis.across_launches import COLUMNS, LAUNCH_ID, labelled
-from ..analysis.changes import JobHistory, job_histories
-from ..analysis.comparison import Comparison, compare
+from ..analysis.changes import job_histories
+from ..analysis.comparison import compare
 from ..core.errors import UsageError
 from ..core.goals import Goal
 from ..launching.reading import read_rows
@@ -34,7 +35,9 @@ def run(
     if history and not names:
         past = past_rows(rows, executions)
         histories = job_histories(results, of_jobs(past, only), metric, goal, of_all_jobs=past)
-        _print_histories(histories, style)
+        if not histories:
+            raise UsageError("no trial has ended yet. `tfjobs status` shows why.")
+        _print(history_table, histories, style)
         return
     # A parameter may have the name of such a column.
     columns = [n for n in names if n in COLUMNS and not any(n in r.trial.values for r in rows)]
@@ -44,26 +47,19 @@ def run(
         rows, warning = labelled(results, of_jobs(past_rows(rows, executions), only), columns)
     else:
         rows = of_jobs(rows, only)
-    _print_comparison(compare(rows, metric, goal, names), style)
-    if warning:
-        say(f"Note: {warning}", err=True)
+    comparison = compare(rows, metric, goal, names)
+    _print(tables, comparison, style)
+    notes = [comparison.close_call, comparison.remark] if style == "csv" else []
+    for note in filter(None, [*notes, warning]):
+        say(f"Note: {note}", err=True)
 
 
-def _print_comparison(comparison: Comparison, style: str) -> None:
+def _print(formats: ModuleType, shown: object, style: str) -> None:
     if style == "json":
-        echo(to_json(tables.as_data(comparison)))
-        return
-    say({"text": tables.text, "markdown": tables.markdown, "csv": tables.as_csv}[style](comparison))
-    if style == "csv":
-        for note in filter(None, [comparison.close_call, comparison.remark]):
-            say(f"Note: {note}", err=True)
-
-
-def _print_histories(histories: Sequence[JobHistory], style: str) -> None:
-    if not histories:
-        raise UsageError("no trial has ended yet. `tfjobs status` shows why.")
-    if style == "json":
-        echo(to_json(history_table.as_data(histories)))
-        return
-    formats = {"text": history_table.text, "markdown": history_table.markdown}
-    say(formats.get(style, history_table.as_csv)(histories))
+        echo(to_json(formats.as_data(shown)))
+    else:
+        say(
+            {"text": formats.text, "markdown": formats.markdown, "csv": formats.as_csv}[style](
+                shown
+            )
+        )

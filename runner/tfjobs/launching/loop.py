@@ -140,11 +140,8 @@ class LaunchLoop:
         jobs = list(self._batch.jobs.values()) if self._stager.runtimes else []
         data, invalidated = self._data_watch.check(jobs)
         for execution in invalidated:
-            trial_id, provenance_id = (
-                last_attempt_id(execution).trial_id,
-                execution.trial.provenance_id,
-            )
-            self._tell(events.RunInvalidated(trial_id, execution.number, provenance_id))
+            trial_id, run = last_attempt_id(execution).trial_id, execution.number
+            self._tell(events.RunInvalidated(trial_id, run, execution.trial.provenance_id))
         for planned in jobs:
             name = planned.job.name
             if paths := changed_paths(fingerprints(planned.data), data[name]):

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from tfjobs_worker.protocol import events
 
 from ..core.notes import Note
+from .ledger import NO_MODEL
 from .scores import Metrics, Training
 
-_NO_MODEL = -1
 _WHOLE_TRIAL = ()
 
 
@@ -101,7 +101,7 @@ class ComputedScores:
         if any(fits < self._last_fit.get(m, self._fits) for m, fits in site.fits_before.items()):
             return "training went on after it"
         models = training["models"]
-        if _NO_MODEL in site.values:
+        if NO_MODEL in site.values:
             return None
         if len(site.values) == 1 and not site.first.within:
             [(model, fits)] = site.fits_before.items()
@@ -117,7 +117,7 @@ class ComputedScores:
         models = training["models"]
         follows_many = training["searches"] or len({m["place"] for m in models}) < len(models)
         is_at_the_end = list(site.fits_before.values()) == [self._fits] and not site.first.within
-        if _NO_MODEL in site.values or (follows_many and is_at_the_end):
+        if NO_MODEL in site.values or (follows_many and is_at_the_end):
             return _WHOLE_TRIAL
         if len(site.values) == 1 and not site.first.within:
             return tuple(site.values)

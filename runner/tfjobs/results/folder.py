@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -176,11 +176,9 @@ class ResultsFolder:
             return host, int(pid)
         return None
 
-    @contextmanager
-    def writing_the_dataset(self) -> Iterator[None]:
+    def writing_the_dataset(self) -> AbstractContextManager[object]:
         """Holds a second lock, so that only one process writes the Parquet files at a time."""
-        with locks.exclusively(self.path / ".dataset.lock"):
-            yield
+        return locks.exclusively(self.path / ".dataset.lock")
 
     def free_bytes(self) -> int:
         """Returns the disk's free space, which counts as 0 if it has run out of inodes."""

@@ -14,7 +14,7 @@ from tfjobs_worker.protocol import events
 from .folds import Folds, got_as_far
 from .scores import Metrics, Model, ModelSearch, Training
 
-_NO_MODEL = -1
+NO_MODEL = -1
 
 
 @dataclass
@@ -155,7 +155,7 @@ class ModelLedger:
 
     def number_of(self, key: str) -> int:
         """Returns the position among the models of the one with this key."""
-        return self._numbers.get(key, _NO_MODEL)
+        return self._numbers.get(key, NO_MODEL)
 
     def active_for(self, event: events.Event) -> int:
         """Returns the position of the model that the event's thread last trained or evaluated."""
@@ -244,7 +244,7 @@ class ModelLedger:
         tests: dict[int, Metrics] = {}
         logs: dict[int, Metrics] = defaultdict(dict)
         for _, values, number, line, is_for_each in sorted(entries, key=lambda entry: entry[0]):
-            is_alone = number != _NO_MODEL and sizes[models[number]["place"]] == 1
+            is_alone = number != NO_MODEL and sizes[models[number]["place"]] == 1
             if line.is_test and (is_for_each or is_alone):
                 tests[number], tested = values, {}
             elif line.is_test:
@@ -272,12 +272,12 @@ class ModelLedger:
                 owner = self._numbers.get(owner, self._fallback_owners[owner])
             owned[owner] = entry
         # A line that runs ahead of each fit belongs to the model that comes next.
-        if _NO_MODEL in owned and 0 <= max(owned) < len(self._models) - 1:
+        if NO_MODEL in owned and 0 <= max(owned) < len(self._models) - 1:
             return {number + 1: entry for number, entry in owned.items()}
         return owned
 
     def _is_for_each_model(self, line: _Line, owners: set[int]) -> bool:
-        if len(owners) < 2 or _NO_MODEL in owners:
+        if len(owners) < 2 or NO_MODEL in owners:
             return False
         places = {self._models[number]["place"] for number in owners}
         # A line that logs for some models only, such as a new record, is not to be averaged.

@@ -8,8 +8,7 @@ from tfjobs_worker.protocol import events
 
 from ..core.notes import Note
 from .computed import Found
-
-_NO_MODEL = -1
+from .ledger import NO_MODEL
 
 
 @dataclass
@@ -54,7 +53,7 @@ class PrintedScores:
                 continue
             found.last[name] = last
             expected = set(range(models - (not finished)))
-            is_for_each = expected <= by_model.keys() and _NO_MODEL not in by_model
+            is_for_each = expected <= by_model.keys() and NO_MODEL not in by_model
             if models > 1 and is_for_each and not self._trains_in_parallel:
                 _share_out(name, [by_model[number] for number in sorted(by_model)], found)
                 continue

@@ -35,9 +35,8 @@ def contents_of(tree: Tree) -> dict[str, str | None]:
 
 
 def read_files(folder: Path, outputs: str | None = None) -> FilesRecord:
-    tree = walk(
-        folder
-    )  # This comes first, so that a change during the reading shows the next time.
+    # This comes first, so that a change during the reading shows the next time.
+    tree = walk(folder)
     contents = {f"/{name}": version for name, version in contents_of(tree).items()}
     return FilesRecord(digest(contents), tree.fingerprint, outputs)
 

@@ -154,7 +154,8 @@ def packages_for(
                 "so they are left out too.",
             )
         )
-        found.requirements = [str(declared[n]) if _has_url(declared, n) else n for n in wanted]
+        by_url = {name: requirement for name, requirement in declared.items() if requirement.url}
+        found.requirements = [str(by_url.get(name, name)) for name in wanted]
     else:
         found.requirements = [str(declared.get(name, name)) for name in wanted] + pins
     is_chosen = pins and not too_old
@@ -181,10 +182,6 @@ def _too_old(tensorflow: list[str], keras: Requirement | None) -> str | None:
         if s.operator == "==" and "*" not in s.version
     )
     return str(keras) if any(v < Version(minor_version(RELEASES[-1])) for v in exact) else None
-
-
-def _has_url(declared: dict[str, Requirement], name: str) -> bool:
-    return name in declared and declared[name].url is not None
 
 
 def _installed() -> dict[str, str]:

@@ -89,7 +89,8 @@ def _settings(router: Router) -> Iterator[Offer]:
         is_of_keras = isinstance(setting, KerasSetting)
         if not setting.is_listed or not setting.is_read or default in ([], {}):
             continue
-        if is_of_keras and default is UNKNOWN and not _is_left_to_its_default(setting):
+        calls = setting.calls if isinstance(setting, KerasSetting) else []
+        if default is UNKNOWN and any(setting.key in call.arguments for call in calls):
             continue
         parts = setting.name.split(".")
         endings = [".".join(parts[start:]) for start in reversed(range(len(parts)))]
@@ -103,11 +104,6 @@ def _settings(router: Router) -> Iterator[Offer]:
                 is_for_params = default is not UNKNOWN and _is_sure(router, setting)
                 yield Offer(name, setting.places[0], default, is_for_params)
                 break
-
-
-def _is_left_to_its_default(setting: Setting) -> bool:
-    calls = setting.calls if isinstance(setting, KerasSetting) else []
-    return all(setting.key not in call.arguments for call in calls)
 
 
 def _is_sure(router: Router, setting: Setting) -> bool:

@@ -70,12 +70,8 @@ def _of_a_setting(setting: Setting) -> ValueKind:
 
 def _of_a_flag(flag: Flag) -> ValueKind:
     options = {keyword.arg: keyword.value for keyword in flag.call.keywords}
-    called, default, action = (
-        last_name(flag.call.func),
-        literal(flag.default),
-        options.get("action"),
-    )
-    kind = options.get("type")
+    called, default = last_name(flag.call.func), literal(flag.default)
+    action, kind = options.get("action"), options.get("type")
     choices = kind.args[0] if isinstance(kind, ast.Call) and kind.args else options.get("choices")
     known = [default, *(offered if isinstance(offered := literal(choices), list | tuple) else ())]
     words = tuple(word for word in known if isinstance(word, str))

@@ -43,7 +43,6 @@ from .connection import Connection
 from .dispatch import Dispatcher
 from .following import Open, PodFollower
 from .inbound import Mirror
-from .leftovers import leftovers_of
 from .outbound import Outbound
 from .pods import STORE_SETTINGS, PodImage, PodPlan, store_variables
 from .site import REGISTRY_VARIABLE, STORE_VARIABLE, ClusterSite
@@ -298,8 +297,18 @@ class KubernetesExecutor(Executor):
     # For the commands that look after a machine or a folder.
 
     def leftovers(self) -> Iterator[Removal]:
-        if site.read_sites(self.results) and not self._has_open_attempts():
-            yield from leftovers_of(self.results)
+        if not site.read_sites(self.results) or self._has_open_attempts():
+            return
+        for place in reversed(site.own_sites(self.results)):
+            connection = Connection(place)
+            sizes = connection.patiently(partial(connection.bucket.sizes, place.id), 5)
+            remove = partial(self._remove_site, connection)
+            yield Removal(f"code, data and Jobs in {place}", sum(sizes.values()), remove)
+
+    def _remove_site(self, connection: Connection) -> None:
+        connection.remove_all()
+        others = [place for place in site.own_sites(self.results) if place != connection.site]
+        site.write_sites(self.results, others)
 
     def examine(self, *, is_default: bool) -> Iterator[Finding]:
         if STORE_VARIABLE in os.environ or REGISTRY_VARIABLE in os.environ:

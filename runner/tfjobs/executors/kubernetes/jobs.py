@@ -41,9 +41,7 @@ class Survey:
 
     ended: dict[str, Termination] = field(default_factory=dict)
     running: set[str] = field(default_factory=set)
-    waiting: dict[str, str | None] = field(
-        default_factory=dict
-    )  # With the reason, if one is known.
+    waiting: dict[str, str | None] = field(default_factory=dict)  # With the reason, if known.
     outage: str | None = None
 
 
