@@ -27,38 +27,3 @@ from .metrics import (
 )
 from .reads import Externals, Reads
 from .request import BUNDLED, GRACE_S, MIB, Pruning, Request, plain_name
-
-__all__ = [
-    "BUNDLED",
-    "FIGURE_PREFIX",
-    "GRACE_S",
-    "MIB",
-    "QUEUE_SUFFIX",
-    "Agreement",
-    "AttemptFiles",
-    "Delivery",
-    "Externals",
-    "KerasArgument",
-    "MemorySample",
-    "ProcessExit",
-    "Pruning",
-    "Reads",
-    "Request",
-    "ScriptEnding",
-    "StopReason",
-    "events",
-    "keep_pandas_out",
-    "metric_batches",
-    "metrics_schema",
-    "partial_name",
-    "plain_name",
-    "quantity_of",
-    "read_record",
-    "read_samples",
-    "replacing",
-    "storable",
-    "storable_epoch",
-    "write_atomically",
-    "write_metrics",
-    "write_record",
-]
