@@ -14,7 +14,7 @@ import site
 import sys
 from collections.abc import Iterator, Mapping
 from types import FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from .protocol import Request
 
@@ -22,6 +22,8 @@ _WORKER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _MOST_REMEMBERED = 20_000
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+N = TypeVar("N", bound=ast.AST)
 
 
 class UserCode:
@@ -131,6 +133,23 @@ def syntax_nodes(path: str) -> list[ast.AST]:
         return list(ast.walk(ast.parse("".join(linecache.getlines(path)))))
     except (SyntaxError, ValueError, RecursionError):
         return []
+
+
+def nodes_of(kind: type[N], *trees: ast.AST) -> Iterator[N]:
+    return (node for tree in trees for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def own_nodes(scope: ast.AST, closed: tuple[type, ...] = SCOPES) -> Iterator[ast.AST]:
+    """Yields the nodes within a scope, but none of those inside a node of a `closed` kind."""
+    for child in ast.iter_child_nodes(scope):
+        yield child
+        if not isinstance(child, closed):
+            yield from own_nodes(child, closed)
+
+
+def last_name(node: ast.AST) -> str:
+    """Returns `b` for the expressions `b` and `a.b`, and the empty text for any other."""
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
 def _spellings(*folders: str) -> tuple[str, ...]:

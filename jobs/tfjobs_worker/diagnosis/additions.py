@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..protocol.measurements.sightings import SourceLine
-from ..user_code import syntax_nodes
+from ..user_code import last_name, syntax_nodes
 from .project import ProjectSource
 
 _ADDING_METHODS = {
@@ -35,25 +35,23 @@ def _additions(path: str) -> dict[str, set[int]]:
     return lines
 
 
-def _names_enlarged_by(node: ast.AST) -> Iterator[str | None]:
+def _names_enlarged_by(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in _ADDING_METHODS:
-            yield _last_name(target)
+            yield _container_name(target)
         case ast.AugAssign(target=target):
-            yield _last_name(target)
+            yield _container_name(target)
         case ast.Assign(targets=targets, value=value):
-            read = {_last_name(part) for part in ast.walk(value)}
+            read = {_container_name(part) for part in ast.walk(value)}
             for target in targets:  # As in `cache[key] = x`, or `rows = concatenate([rows, x])`.
-                if isinstance(target, ast.Subscript) or _last_name(target) in read:
-                    yield _last_name(target)
+                if isinstance(target, ast.Subscript) or _container_name(target) in read:
+                    yield _container_name(target)
         case ast.FunctionDef(name=name, decorator_list=decorators):
             if any("cache" in ast.unparse(decorator) for decorator in decorators):
                 yield name
 
 
-def _last_name(node: ast.AST) -> str | None:
+def _container_name(node: ast.AST) -> str:
     while isinstance(node, ast.Subscript):
         node = node.value
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else None
+    return last_name(node)

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..user_code import last_name
+
 Span = tuple[float, float]
 _started = [time.time(), time.monotonic()]
 _earlier_spans: list[Span] = []
@@ -80,17 +82,13 @@ def _measures(node: ast.BinOp | ast.Compare, timed: set[str]) -> bool:
     return subtracts and _depends_on_time(node, timed)
 
 
-def _name(node: ast.AST) -> str | None:
-    return getattr(node, "attr", None) or getattr(node, "id", None)
-
-
 def _plain_targets(node: ast.AST) -> list[str]:
     """Returns the variables and attributes that a statement assigns, if that is all it does."""
     if not isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
         return []
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-    names = [_name(part) for target in targets for part in getattr(target, "elts", [target])]
-    return [name for name in names if name] if all(names) else []
+    names = [last_name(part) for target in targets for part in getattr(target, "elts", [target])]
+    return names if all(names) else []
 
 
 def _names_that_hold_time(nodes: Sequence[ast.AST]) -> set[str]:
@@ -109,15 +107,15 @@ def _names_that_hold_time(nodes: Sequence[ast.AST]) -> set[str]:
 
 def _depends_on_time(node: ast.AST | None, timed: set[str]) -> bool:
     return node is not None and any(
-        _name(part.func) in _CLOCKS and not part.args
+        last_name(part.func) in _CLOCKS and not part.args
         if isinstance(part, ast.Call)
-        else _name(part) in timed
+        else last_name(part) in timed
         for part in _outside_text(node)
     )
 
 
 def _outside_text(node: ast.AST) -> Iterator[ast.AST]:
-    makes_text = isinstance(node, ast.Call) and _name(node.func) in _MAKE_TEXT
+    makes_text = isinstance(node, ast.Call) and last_name(node.func) in _MAKE_TEXT
     if not makes_text and not isinstance(node, ast.JoinedStr):
         yield node
         for child in ast.iter_child_nodes(node):

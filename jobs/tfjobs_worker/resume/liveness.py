@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..user_code import SCOPES, nodes_of, own_nodes
+
 Names = frozenset[str]
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_SCOPES = (*_FUNCTIONS, ast.ClassDef)
 _READ_ANY_VARIABLE = frozenset({"locals", "globals", "eval", "exec"})
 _NONE: Names = frozenset()
 
@@ -31,10 +31,7 @@ class LoopVariables:
 
 
 def _within_scope(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, (*_SCOPES, ast.comprehension)):
-            yield from _within_scope(child)
+    return own_nodes(node, (*SCOPES, ast.comprehension))
 
 
 def _bound_by(node: ast.AST) -> str | None:
@@ -70,7 +67,7 @@ def _reads(*nodes: ast.AST | None) -> Names:
             case ast.AugAssign(target=ast.Name(id=name)):
                 inner |= {name}
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
-                parameters = {a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg)}
+                parameters = {a.arg for a in nodes_of(ast.arg, node.args)}
                 inner = inner - parameters - (_assigned(node) - _shared(node)) | _reads(node.args)
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 own = _NONE.union(*(_assigned(part.target) for part in node.generators))
@@ -183,7 +180,7 @@ def _dotted_names(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, ...]]:
 def _needed_elsewhere(scope: ast.Module | ast.FunctionDef, loop: ast.AST | None) -> Names:
     """Returns the variables that other code than the scope's own statements may read."""
     inside = {id(node) for node in ast.walk(loop)} if loop else set()
-    inner_scopes = (n for n in _within_scope(scope) if isinstance(n, (*_SCOPES, ast.GeneratorExp)))
+    inner_scopes = (n for n in _within_scope(scope) if isinstance(n, (*SCOPES, ast.GeneratorExp)))
     elsewhere = _reads(*(n for n in inner_scopes if id(n) not in inside)) | _shared(scope)
     if not _READ_ANY_VARIABLE.isdisjoint(_reads(*scope.body)):
         elsewhere |= _assigned(scope)

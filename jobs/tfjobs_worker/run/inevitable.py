@@ -13,7 +13,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from traceback import FrameSummary
 
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+from ..user_code import last_name, nodes_of, own_nodes
+
 _CHOICES = (ast.IfExp, ast.BoolOp, ast.comprehension, ast.Lambda)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 # With these, a value could decide what an import, a name or a path finds.
@@ -58,11 +59,11 @@ class _Place:
         ]
         if _DYNAMIC.search(text) or (frame.name != "<module>" and len(functions) != 1):
             return None
-        body, line = functions[0].body if functions else module.body, frame.lineno or 0
-        statement = _unconditional_statement(body, line)
+        scope = functions[0] if functions else module
+        statement = _unconditional_statement(scope.body, frame.lineno or 0)
         if statement is None or any(isinstance(n, _CHOICES) for n in ast.walk(statement)):
             return None
-        earlier = (n for n in _within_the_scope(body) if isinstance(n, ast.Return))
+        earlier = (n for n in own_nodes(scope) if isinstance(n, ast.Return))
         if any(node.lineno < statement.lineno for node in earlier) or _may_exit(module):
             return None
         return cls(module, frame.name, statement)
@@ -70,8 +71,8 @@ class _Place:
     def always_enters(self, inner: _Place) -> bool:
         if inner.scope == "<module>":
             return isinstance(self._statement, _IMPORTS)
-        called = (n.func for n in ast.walk(self._statement) if isinstance(n, ast.Call))
-        return any(self._is_fixed(name) and _last_part(name) == inner.scope for name in called)
+        called = (call.func for call in nodes_of(ast.Call, self._statement))
+        return any(self._is_fixed(name) and last_name(name) == inner.scope for name in called)
 
     def always_raises(self, error: BaseException, texts: Iterable[str]) -> bool:
         statement, name = self._statement, getattr(error, "name", None)
@@ -79,21 +80,18 @@ class _Place:
             return True
         if isinstance(statement, _IMPORTS):
             return isinstance(error, ImportError | SyntaxError)
-        if type(error) is NameError and name in map(_last_part, ast.walk(statement)):
+        if type(error) is NameError and (name or "") in map(last_name, ast.walk(statement)):
             return not self._bindings(name)
         if isinstance(error, AttributeError) and str(error).startswith("module "):
-            attributes = (n for n in ast.walk(statement) if isinstance(n, ast.Attribute))
+            attributes = nodes_of(ast.Attribute, statement)
             return any(node.attr == name and self._is_fixed(node) for node in attributes)
         if isinstance(error, FileNotFoundError) and isinstance(path := error.filename, str):
             # A value may have been written into the source, and inputs differ between trials.
             may_differ = any(text in path for text in (*filter(None, texts), "inputs/"))
-            return path in self._literal_arguments() and not may_differ and self._says_once(path)
+            # A path that the file has twice may be one that some settings write first.
+            mentions = sum(node.value == path for node in nodes_of(ast.Constant, self._module))
+            return path in self._literal_arguments() and not may_differ and mentions == 1
         return False
-
-    def _says_once(self, text: str) -> bool:
-        """A path that the file has twice may be one that some settings write first."""
-        constants = (n for n in ast.walk(self._module) if isinstance(n, ast.Constant))
-        return sum(node.value == text for node in constants) == 1
 
     def _bindings(self, name: str | None) -> list[ast.AST]:
         """Returns all that gives the name a value, anywhere in the file."""
@@ -123,20 +121,14 @@ class _Place:
             for node in self._module.body
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
         }
-        for call in (n for n in ast.walk(self._statement) if isinstance(n, ast.Call)):
+        for call in nodes_of(ast.Call, self._statement):
             for argument in call.args:
                 is_set_once = (
                     isinstance(argument, ast.Name) and len(self._bindings(argument.id)) == 1
                 )
-                value = constants.get(_last_part(argument) or "") if is_set_once else argument
+                value = constants.get(last_name(argument)) if is_set_once else argument
                 if isinstance(value, ast.Constant):
                     yield value.value
-
-
-def _last_part(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else None
 
 
 def _unconditional_statement(body: list[ast.stmt], line: int) -> ast.stmt | None:
@@ -152,15 +144,8 @@ def _unconditional_statement(body: list[ast.stmt], line: int) -> ast.stmt | None
     return None if hasattr(node, "body") or isinstance(node, ast.Match) else node
 
 
-def _within_the_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    for node in nodes:
-        yield node
-        if not isinstance(node, _SCOPES):
-            yield from _within_the_scope(ast.iter_child_nodes(node))
-
-
 def _may_exit(module: ast.Module) -> bool:
     """Tells whether some setting might end the script early, other than as `exit(main())` does."""
-    calls = [n for n in ast.walk(module) if isinstance(n, ast.Call)]
+    calls = nodes_of(ast.Call, module)
     wrapping = {id(n.func) for n in calls if n.args and isinstance(n.args[0], ast.Call)}
-    return any(_last_part(n) in _EXITS and id(n) not in wrapping for n in ast.walk(module))
+    return any(last_name(n) in _EXITS and id(n) not in wrapping for n in ast.walk(module))

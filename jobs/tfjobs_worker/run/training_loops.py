@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..protocol.hook_calls import wrapped_in
+from ..user_code import last_name, nodes_of, own_nodes
 
 _STEPS = {"fit", "fit_generator", "evaluate", "predict", "predict_generator"}
 _STEPS |= {"train_on_batch", "test_on_batch", "predict_on_batch", "train_step", "test_step"}
@@ -21,7 +22,6 @@ _NAMED_LIKE_A_MODEL = re.compile(r"(^|_)(model|net|network)\d*$")
 # Keras calls these for each batch, and compilers need a function's bytecode as it is written.
 _PARTS_OF_A_STEP = {"call", "build", "train_step", "test_step", "predict_step", "__getitem__"}
 _COMPILERS = re.compile("function|jit|vectorize|script")
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
 
 
@@ -37,7 +37,7 @@ class TrainingNames:
             (name := _name(call.func)) in self.steps
             or _NAMED_LIKE_A_MODEL.search(name)
             or any(keyword.arg == "training" for keyword in call.keywords)
-            for call in _calls(nodes)
+            for call in nodes_of(ast.Call, *nodes)
         )
 
 
@@ -47,11 +47,7 @@ def _name(node: ast.AST) -> str:
     match node:
         case ast.Call(func=inner) | ast.Subscript(value=inner):
             return _name(inner)
-    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
-
-
-def _calls(nodes: Iterable[ast.AST]) -> Iterator[ast.Call]:
-    return (inner for node in nodes for inner in ast.walk(node) if isinstance(inner, ast.Call))
+    return last_name(node)
 
 
 def training_names(modules: Iterable[ast.Module]) -> TrainingNames:
@@ -73,7 +69,7 @@ def _steps_defined(node: ast.AST, known: TrainingNames) -> list[str]:
             is_a_graph = "function" in map(_name, node.decorator_list)
             return [name] if is_a_graph or known.are_called_in(node.body) else []
         case ast.Assign(targets=targets, value=value):
-            made = {_name(call.func) for call in _calls([value])} & known.makers
+            made = {_name(call.func) for call in nodes_of(ast.Call, value)} & known.makers
             wrapped = value.args if isinstance(value, ast.Call) else [value]
             is_a_lambda = isinstance(value, ast.Lambda) and known.are_called_in([value])
             if made or is_a_lambda or any(_name(part) in known.steps for part in wrapped):
@@ -90,16 +86,9 @@ def _is_a_maker(node: ast.AST, known: TrainingNames) -> bool:
             return not known.makers.isdisjoint(map(_name, bases)) or known.are_called_in(methods)
         case ast.FunctionDef(name=name, body=body) if name not in known.makers:
             returned = (_name(n.value) for n in body if isinstance(n, ast.Return) and n.value)
-            called = (_name(call.func) for call in _calls(body))
+            called = (_name(call.func) for call in nodes_of(ast.Call, *body))
             return not (known.makers.isdisjoint(called) and known.steps.isdisjoint(returned))
     return False
-
-
-def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(scope):
-        yield child
-        if not isinstance(child, (*_FUNCTIONS, ast.ClassDef)):
-            yield from _own_nodes(child)
 
 
 def _scopes(node: ast.AST) -> Iterator[ast.AST]:
@@ -109,14 +98,14 @@ def _scopes(node: ast.AST) -> Iterator[ast.AST]:
         if node.name in _PARTS_OF_A_STEP or _COMPILERS.search(decorators):
             return
     is_plain = isinstance(node, ast.Module | ast.FunctionDef)
-    if is_plain and not any(isinstance(part, _SUSPENDS) for part in _own_nodes(node)):
+    if is_plain and not any(isinstance(part, _SUSPENDS) for part in own_nodes(node)):
         yield node
     for child in ast.iter_child_nodes(node):
         yield from _scopes(child)
 
 
 def _loops(module: ast.Module) -> Iterator[ast.For | ast.While]:
-    nodes = (node for scope in _scopes(module) for node in _own_nodes(scope))
+    nodes = (node for scope in _scopes(module) for node in own_nodes(scope))
     return (node for node in nodes if isinstance(node, ast.For | ast.While))
 
 
@@ -132,7 +121,7 @@ def loops_that_may_take_rounds(module: ast.Module, project: Iterable[ast.Module]
     """Once rounds have been put in a variable or passed on, they may reach almost any loop."""
     loops = [loop for loop in _loops(module) if isinstance(loop, ast.For)]
     for other in filter(_mentions_the_worker, project):
-        heads = [loop.iter for loop in ast.walk(other) if isinstance(loop, ast.For)]
+        heads = [loop.iter for loop in nodes_of(ast.For, other)]
         if len(_calls_of_rounds(other, [other])) > len(_calls_of_rounds(other, heads)):
             return [loop for loop in loops if _name(loop.iter) != "range"]
     direct = _calls_of_rounds(module, [loop.iter for loop in loops])
@@ -146,6 +135,5 @@ def _mentions_the_worker(module: ast.Module) -> bool:
 
 
 def _calls_of_rounds(module: ast.Module, nodes: Iterable[ast.AST]) -> set[ast.Call]:
-    aliases = (n for n in ast.walk(module) if isinstance(n, ast.alias) and n.name == "rounds")
-    names = {"rounds", *(alias.asname for alias in aliases)}
-    return {call for call in _calls(nodes) if _name(call.func) in names}
+    names = {"rounds", *(n.asname for n in nodes_of(ast.alias, module) if n.name == "rounds")}
+    return {call for call in nodes_of(ast.Call, *nodes) if _name(call.func) in names}

@@ -11,7 +11,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from ..user_code import syntax_nodes
+from ..user_code import nodes_of, syntax_nodes
 
 
 @functools.cache
@@ -30,7 +30,8 @@ def _bodies_of(statement: ast.stmt) -> Iterator[ast.AST]:
 
 
 def _names_for(statement: ast.stmt, around: list[ast.stmt], tree: ast.AST) -> list[str]:
-    if isinstance(statement, ast.For) or any(map(_is_a_comprehension, ast.walk(statement))):
+    sources = (ast.unparse(part.iter) for part in nodes_of(ast.comprehension, statement))
+    if isinstance(statement, ast.For) or any("environ" in source for source in sources):
         return sorted(set(_selected_by(statement)))
     if isinstance(statement, ast.Assign | ast.AnnAssign) and _is_a_copy(statement.value):
         target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
@@ -39,10 +40,6 @@ def _names_for(statement: ast.stmt, around: list[ast.stmt], tree: ast.AST) -> li
         scope = scopes[-1] if scopes and isinstance(target, ast.Name) else tree
         return sorted(_read_from(ast.unparse(target), scope) - _texts_in(statement))
     return sorted({name for holder, name in _lookups(statement) if _is_a_copy(holder)})
-
-
-def _is_a_comprehension(node: ast.AST) -> bool:
-    return isinstance(node, ast.comprehension) and "environ" in ast.unparse(node.iter)
 
 
 def _is_a_copy(node: ast.expr | None) -> bool:
@@ -61,7 +58,7 @@ def _is_a_copy(node: ast.expr | None) -> bool:
 
 
 def _lookups(scope: ast.AST) -> Iterator[tuple[ast.expr, str]]:
-    unused = {node.value for node in ast.walk(scope) if isinstance(node, ast.Expr)}
+    unused = {node.value for node in nodes_of(ast.Expr, scope)}
     for node in ast.walk(scope):
         match node:
             case (
@@ -86,12 +83,11 @@ def _read_from(copy: str, scope: ast.AST) -> set[str]:
 
 def _texts_in(scope: ast.AST) -> set[str]:
     """Returns the keys and keywords that are written out."""
-    keywords = {node.arg for node in ast.walk(scope) if isinstance(node, ast.keyword) and node.arg}
+    keywords = {node.arg for node in nodes_of(ast.keyword, scope) if node.arg}
     # A key before `**os.environ` is only a default.
     keys = (
         key
-        for node in ast.walk(scope)
-        if isinstance(node, ast.Dict)
+        for node in nodes_of(ast.Dict, scope)
         for key in itertools.takewhile(bool, reversed(node.keys))
     )
     return keywords | {str(key.value) for key in keys if isinstance(key, ast.Constant)}
@@ -114,7 +110,7 @@ def _selected_by(statement: ast.stmt) -> Iterator[str]:
                 test, keeps = test.operand, not keeps
             match test:
                 case ast.Call(ast.Attribute(attr="startswith"), [prefixes]) if keeps:
-                    constants = (n for n in ast.walk(prefixes) if isinstance(n, ast.Constant))
+                    constants = nodes_of(ast.Constant, prefixes)
                     yield from (f"{constant.value!s}*" for constant in constants if constant.value)
 
 

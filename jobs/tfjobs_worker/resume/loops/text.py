@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...user_code import nodes_of
 from .. import user_source
 from ..liveness import LoopVariables, variables_of
 
@@ -45,7 +46,7 @@ def _loops(node: ast.AST, scope: Any) -> Iterator[tuple[ast.For | ast.While, Any
 
 
 def calls_of_next(loop: ast.For | ast.While) -> Iterator[ast.Call]:
-    for node in (inner for statement in loop.body for inner in ast.walk(statement)):
+    for node in nodes_of(ast.Call, *loop.body):
         match node:
             case ast.Call(func=ast.Name(id="next"), args=[ast.Name(), *_]):
                 yield node
@@ -53,16 +54,15 @@ def calls_of_next(loop: ast.For | ast.While) -> Iterator[ast.Call]:
 
 def _only_drawn_from(loop: ast.For | ast.While) -> frozenset[str]:
     drawn = {id(call.args[0]): ast.unparse(call.args[0]) for call in calls_of_next(loop)}
-    others = (n.id for n in ast.walk(loop) if isinstance(n, ast.Name) and id(n) not in drawn)
+    others = (n.id for n in nodes_of(ast.Name, loop) if id(n) not in drawn)
     return frozenset(drawn.values()).difference(others)
 
 
 def _mangle(module: ast.Module) -> None:
     """Gives variables the names that Python gives them: within class `A`, `__x` is `_A__x`."""
-    classes = [node for node in ast.walk(module) if isinstance(node, ast.ClassDef)]
-    for owner in reversed(classes):  # The innermost comes first.
-        for node in (inner for part in owner.body for inner in ast.walk(part)):
-            if isinstance(node, ast.Name) and re.fullmatch("__.*(?<!__)", node.id):
+    for owner in reversed(list(nodes_of(ast.ClassDef, module))):  # The innermost comes first.
+        for node in nodes_of(ast.Name, *owner.body):
+            if re.fullmatch("__.*(?<!__)", node.id):
                 node.id = f"_{owner.name.lstrip('_')}{node.id}"
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterable
 from typing import Any, NoReturn
 
+from ...user_code import last_name
 from ..handler import Handler
 from ..session import Session
 from ..user_source import parse, source_files
@@ -68,18 +68,13 @@ def is_write_only(name: str | None, value: Any) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _only_filled_in(paths: tuple[str, ...]) -> frozenset[str]:
-    return only_filled(map(parse, paths))
-
-
-def only_filled(trees: Iterable[ast.Module]) -> frozenset[str]:
     """Returns the names that start as a fresh container, and are then only added to."""
     filled: set[str] = set()
     other: set[str] = set()
-    for parent in (node for tree in trees for node in ast.walk(tree)):
+    for parent in (node for path in paths for node in ast.walk(parse(path))):
         for node in ast.iter_child_nodes(parent):
             if isinstance(node, ast.Name | ast.Attribute):
-                name = node.id if isinstance(node, ast.Name) else node.attr
-                (filled if _only_fills(parent, node) else other).add(name)
+                (filled if _only_fills(parent, node) else other).add(last_name(node))
     return frozenset(filled - other)
 
 
