@@ -97,7 +97,7 @@ class _Probe:
             gc.collect()
             now = ledger.levels()
             self._garbage += before.heap - now.heap
-            Reading(
+            reading = Reading(
                 unit=unit,
                 step=step,
                 allocator=loaded_allocator(),
@@ -115,4 +115,5 @@ class _Probe:
                 ],
                 keras_methods=sorted(self._keras_methods),
                 repeated_fit=repeated_fit,
-            ).append_to(self._files.readings, secrets.current())
+            )
+            secrets.append_labelled(self._files.readings, reading)

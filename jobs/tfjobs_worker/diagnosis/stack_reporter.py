@@ -15,11 +15,12 @@ import threading
 import traceback
 from contextlib import suppress
 from types import FrameType
+from typing import Any
 
 from .. import resume
 from ..integrations import footprint
-from ..protocol import MIB, AttemptFiles, Request
-from ..protocol.measurements.sightings import MAIN_THREAD, Batch, Sighting, Stack
+from ..protocol import MIB, AttemptFiles, MemorySample, Request
+from ..protocol.measurements.sightings import MAIN_THREAD, Holder, Sighting, Stack
 from ..system import secrets
 from ..system.memory import Gauges
 from .holders import largest_holders
@@ -59,7 +60,8 @@ class StackReporter:
             FrameLocation.of(frame, line) for frame, line in traceback.walk_tb(error.__traceback__)
         ]
         with suppress(OSError, MemoryError):
-            self._write([self.project.stack(MAIN_THREAD, reversed(calls))], None, None)
+            stack = self.project.stack(MAIN_THREAD, reversed(calls))
+            self.write([stack], self._gauges.sample())
 
     def _tell(self, _signal: int, interrupted: FrameType | None) -> None:
         gauges = self._gauges
@@ -70,8 +72,8 @@ class StackReporter:
         try:
             with suppress(Exception):  # It would be raised in the midst of the user's code.
                 frames = [frame for frame, _ in traceback.walk_stack(interrupted)]
-                batch = footprint.running_batch(frames)
-                self._write(self._stacks(interrupted), batch, frames)
+                batch, stacks = footprint.running_batch(frames), self._stacks(interrupted)
+                self.write(stacks, gauges.sample(), batch=batch, holders=self._holders(frames))
         finally:
             gauges[Gauges.ANSWERS], self._is_telling = asked, False
 
@@ -93,22 +95,21 @@ class StackReporter:
         packages = (str(frame.f_globals.get("__package__")) for frame in called)
         return any(package.startswith(resume.__name__) for package in packages)
 
-    def _write(
-        self, stacks: list[Stack], batch: Batch | None, frames: list[FrameType] | None
-    ) -> None:
-        """Given the interrupted frames, it looks at the script's variables too."""
-        now = self._gauges.sample(self._gauges.memory_now())
-        holders = None
-        if frames is not None and not self._is_resuming(frames):
+    def _holders(self, frames: list[FrameType]) -> list[Holder] | None:
+        if not self._is_resuming(frames):
             with suppress(Exception):  # The stacks are worth having without them.
-                holders = largest_holders(self.project, self._limit / MIB / 100, _MOST_HOLDERS)
+                return largest_holders(self.project, self._limit / MIB / 100, _MOST_HOLDERS)
+        return None
+
+    def write(self, stacks: list[Stack], now: MemorySample, **details: Any) -> None:
+        """Records a sighting. `details` are further fields of it."""
         busy_cpus = self._gauges[Gauges.BUSY_CPUS]
-        Sighting(
+        sighting = Sighting(
             now.elapsed_s,
             now.mib,
             stacks,
             children_mib=self._gauges[Gauges.IN_CHILDREN] / MIB,
             busy_cpus=busy_cpus if busy_cpus >= 0 else None,
-            batch=batch,
-            holders=holders,
-        ).append_to(self._files.sightings, secrets.current())
+            **details,
+        )
+        secrets.append_labelled(self._files.sightings, sighting)

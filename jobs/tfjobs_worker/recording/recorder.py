@@ -209,7 +209,7 @@ class Recorder:
     def _sample(self, **about: Any) -> None:
         if not self.in_main_process:
             return
-        sample = replace(self.gauges.sample(self.gauges.memory_now()), **about)
+        sample = replace(self.gauges.sample(), **about)
         self._samples.append(sample)
         self.after_sample(sample)
         if sample.is_step and self._steps_left is not None:

@@ -21,9 +21,9 @@ from ..diagnosis.stack_reporter import (
     REPORT_ALL,
     StackReporter,
 )
-from ..protocol import MIB, AttemptFiles, Request
-from ..protocol.measurements.sightings import CHILD, MAIN_THREAD, RUNNING_THREAD, Sighting, Stack
-from ..system import processes, secrets
+from ..protocol import MIB, Request
+from ..protocol.measurements.sightings import CHILD, MAIN_THREAD, RUNNING_THREAD, Stack
+from ..system import processes
 from ..system.memory import Gauges, process_memory
 
 _FIRST_MARK, _BETWEEN_MARKS, _FULL = 0.5, 0.05, 0.85  # These are shares of the limit.
@@ -39,15 +39,8 @@ _HEADER = re.compile(r"^(?:Stack|(?:Current t|T)hread 0x([0-9a-f]+)).*:$", re.MU
 
 
 class StackMonitor:
-    def __init__(
-        self,
-        files: AttemptFiles,
-        request: Request,
-        gauges: Gauges,
-        reporter: StackReporter,
-        pid: int,
-    ) -> None:
-        self._files, self._gauges, self._reporter, self._pid = files, gauges, reporter, pid
+    def __init__(self, request: Request, gauges: Gauges, reporter: StackReporter, pid: int) -> None:
+        self._gauges, self._reporter, self._pid = gauges, reporter, pid
         self._limit, self._timeout_s = request.memory_limit, request.timeout_s
         self._next_mark = _FIRST_MARK * self._limit
         self._asked_at, self._used_when_asked = -_ALERT_S, 0
@@ -56,7 +49,7 @@ class StackMonitor:
 
     def glance(self) -> float:
         """Looks at the trial's memory, and returns how many seconds the next look can wait."""
-        now, used = time.monotonic(), self._used()
+        now, used = time.monotonic(), self._gauges.memory_now(self._pid)
         is_silent = self._gauges[Gauges.HEARD] < self._gauges[Gauges.QUESTIONS]
         if not is_silent:
             self._last_heard_at = now
@@ -106,9 +99,6 @@ class StackMonitor:
             time.sleep(_ALERT_PAUSE_S)
         return True
 
-    def _used(self) -> int:
-        return process_memory(self._pid) + int(self._gauges[Gauges.IN_CHILDREN])
-
     def _ask(self) -> None:
         self._gauges[Gauges.QUESTIONS] += 1
         with suppress(ProcessLookupError, PermissionError):
@@ -149,18 +139,10 @@ class StackMonitor:
         return text.decode("ascii", "replace")
 
     def _record(self, stacks: list[Stack]) -> None:
-        if not stacks:
-            return
-        now, busy_cpus = self._gauges.sample(self._used()), self._gauges[Gauges.BUSY_CPUS]
-        with suppress(OSError):  # The host reports a full disk.
-            Sighting(
-                now.elapsed_s,
-                now.mib,
-                stacks,
-                in_native_code=True,
-                children_mib=self._gauges[Gauges.IN_CHILDREN] / MIB,
-                busy_cpus=busy_cpus if busy_cpus >= 0 else None,
-            ).append_to(self._files.sightings, secrets.current())
+        if stacks:
+            now = self._gauges.sample(self._gauges.memory_now(self._pid))
+            with suppress(OSError):  # The host reports a full disk.
+                self._reporter.write(stacks, now, in_native_code=True)
 
 
 def _unescaped(text: str) -> str:

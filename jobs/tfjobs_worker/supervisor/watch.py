@@ -94,7 +94,7 @@ def _supervise(files: AttemptFiles, request: Request) -> None:
 
     pump = threading.Thread(target=output.pump, daemon=True)
     pump.start()
-    monitor = StackMonitor(files, request, gauges, reporter, pid)
+    monitor = StackMonitor(request, gauges, reporter, pid)
     watch = _Watch(files, request, gauges, monitor, tracker, pid)
     process_exit = watch.until_the_trial_ends()
     if tracker.has_disturbed and not process_exit.stopped_for:

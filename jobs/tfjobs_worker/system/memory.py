@@ -152,12 +152,13 @@ class Gauges:
     def __setitem__(self, index: int, value: float) -> None:
         self._cells[index] = value
 
-    def memory_now(self) -> int:
-        """Returns the calling process's memory now, plus its children's as last sampled."""
-        return process_memory(os.getpid()) + int(self[self.IN_CHILDREN])
+    def memory_now(self, pid: int = 0) -> int:
+        """Returns this or the given process's memory now, plus its children's as last sampled."""
+        return process_memory(pid or os.getpid()) + int(self[self.IN_CHILDREN])
 
-    def sample(self, used: int) -> MemorySample:
-        """Returns a sample of that many bytes, at the present time and epoch."""
+    def sample(self, used: int | None = None) -> MemorySample:
+        """Returns a sample at the present time and epoch, by default of this process's memory."""
+        used = self.memory_now() if used is None else used
         position = (int(self[self.EPOCH]), int(self[self.EPOCHS]))
         epoch, epochs = (number if number >= 0 else None for number in position)
         return MemorySample(time.monotonic() - self[self.STARTED_AT], used / MIB, epoch, epochs)

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from ..protocol.secrets import Secrets
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..protocol.secrets import Secrets, with_texts_changed
 
 _current = Secrets({})
 
@@ -15,3 +20,10 @@ def install(secrets: Secrets) -> None:
 
 def current() -> Secrets:
     return _current
+
+
+def append_labelled(path: Path, record: Any) -> None:
+    """Appends a record as a line of JSON, with a label in the place of each credential."""
+    stored = with_texts_changed(asdict(record), _current.credentials.label)
+    with path.open("ab") as file:
+        file.write(json.dumps(stored).encode() + b"\n")

@@ -6,11 +6,8 @@ can be compared.
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 
-from ..secrets import Secrets, with_texts_changed
 from .sightings import Holder, SourceLine
 
 # `diagnose` puts these variables into a trial's environment.
@@ -65,8 +62,3 @@ class Reading:
     """Which of "fit", "evaluate" and "predict" have run."""
     repeated_fit: str | None = None
     """For an epoch of a `fit` that a loop or a library may repeat, that call's id."""
-
-    def append_to(self, path: Path, secrets: Secrets) -> None:
-        stored = with_texts_changed(asdict(self), secrets.credentials.label)
-        with path.open("ab") as file:
-            file.write(json.dumps(stored).encode() + b"\n")

@@ -5,11 +5,7 @@ A trial that stays under half of its memory limit and ends in time has no such f
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-
-from ..secrets import Secrets, with_texts_changed
+from dataclasses import dataclass, field
 
 MAIN_THREAD = "the main thread"
 CHILD = "a child process"
@@ -75,8 +71,3 @@ class Sighting:
     batch: Batch | None = None
     holders: list[Holder] | None = None
     """They are None if the script's variables were not looked at."""
-
-    def append_to(self, path: Path, secrets: Secrets) -> None:
-        stored = with_texts_changed(asdict(self), secrets.credentials.label)
-        with path.open("ab") as file:
-            file.write(json.dumps(stored).encode() + b"\n")
