@@ -268,12 +268,16 @@ _LAYER = (ALL_VARIABLES, Handler(_structure), SETTINGS, MARKS)
 _METRIC = (Handler(_all_variables), *_LAYER[1:])
 
 
+def _made_ahead(*handlers: Handler) -> LibraryType:
+    """Such an object can be restored, but not made anew."""
+    return LibraryType(handlers, refusal=_MADE_WHILE_TRAINING)
+
+
 def _keras_types() -> Iterator[tuple[str, LibraryType]]:
-    layer = LibraryType(_LAYER, refusal=_MADE_WHILE_TRAINING)
     for name in ("layers.Layer", "optimizers.Optimizer", "optimizers.legacy.Optimizer"):
-        yield name, layer
-    yield "Model", LibraryType((*_LAYER, HISTORY), refusal=_MADE_WHILE_TRAINING)
-    yield "metrics.Metric", LibraryType(_METRIC, refusal=_MADE_WHILE_TRAINING)
+        yield name, _made_ahead(*_LAYER)
+    yield "Model", _made_ahead(*_LAYER, HISTORY)
+    yield "metrics.Metric", _made_ahead(*_METRIC)
     yield "callbacks.EarlyStopping", LibraryType((_CALLBACK,))
     yield "callbacks.ReduceLROnPlateau", LibraryType((_CALLBACK,))
     yield "callbacks.CSVLogger", LibraryType((Handler(_CALLBACK.read, _restore_csv_logger),))
@@ -282,7 +286,6 @@ def _keras_types() -> Iterator[tuple[str, LibraryType]]:
 
 
 _WRAPPERS = "tensorflow.python.trackable.data_structures"
-_DATA = LibraryType((datasets.CONTENTS, datasets.PASSES), refusal=_MADE_WHILE_TRAINING)
 KERAS_TYPES = {
     **{f"{keras}.{name}": listed for keras in KERASES for name, listed in _keras_types()},
     **dict.fromkeys(
@@ -296,27 +299,22 @@ KERAS_TYPES = {
     f"{_WRAPPERS}.ListWrapper": _tracked(list),
     f"{_WRAPPERS}._DictWrapper": _tracked(dict),
     f"{_WRAPPERS}._TupleWrapper": _tracked(tuple),
-    "tensorflow.Module": LibraryType(_LAYER, refusal=_MADE_WHILE_TRAINING),
+    "tensorflow.Module": _made_ahead(*_LAYER),
     "tensorflow.__internal__.EagerTensor": LibraryType((constant(_tensor_summary),)),
     "tensorflow.SparseTensor": LibraryType((constant(lambda t: (t.indices, t.values)),)),
     "tensorflow.RaggedTensor": LibraryType((constant(lambda t: (t.values, t.row_splits)),)),
-    "tensorflow.data.Dataset": _DATA,
-    "tensorflow.data.Iterator": LibraryType(datasets.ITERATOR, refusal=_MADE_WHILE_TRAINING),
-    "tensorflow.python.distribute.input_lib.DistributedIterator": LibraryType(
-        (datasets.DISTRIBUTED_ITERATOR,), refusal=_MADE_WHILE_TRAINING
+    "tensorflow.data.Dataset": _made_ahead(datasets.CONTENTS, datasets.PASSES),
+    "tensorflow.data.Iterator": _made_ahead(*datasets.ITERATOR),
+    "tensorflow.python.distribute.input_lib.DistributedIterator": _made_ahead(
+        datasets.DISTRIBUTED_ITERATOR
     ),
-    "tensorflow.python.ops.lookup_ops.LookupInterface": LibraryType(
-        (TABLE,), refusal=_MADE_WHILE_TRAINING
-    ),
-    "tensorflow.random.Generator": LibraryType(
-        (constant(lambda generator: generator.state),), refusal=_MADE_WHILE_TRAINING
-    ),
+    "tensorflow.python.ops.lookup_ops.LookupInterface": _made_ahead(TABLE),
+    "tensorflow.random.Generator": _made_ahead(constant(lambda generator: generator.state)),
     "tensorflow.summary.SummaryWriter": LibraryType((Handler(_flush),), disposable=True),
-    "tensorflow.train.Checkpoint": LibraryType(
-        (SETTINGS, Handler(_saves_so_far, lambda c, saved: c.save_counter.assign(saved))),
-        refusal=_MADE_WHILE_TRAINING,
+    "tensorflow.train.Checkpoint": _made_ahead(
+        SETTINGS, Handler(_saves_so_far, lambda c, saved: c.save_counter.assign(saved))
     ),
-    "tensorflow.python.eager.polymorphic_function.polymorphic_function.Function": LibraryType(
-        (constant(lambda function: function.python_function),), refusal=_MADE_WHILE_TRAINING
+    "tensorflow.python.eager.polymorphic_function.polymorphic_function.Function": _made_ahead(
+        constant(lambda function: function.python_function)
     ),
 }
