@@ -7,7 +7,6 @@ import functools
 import itertools
 import re
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 
@@ -27,7 +26,7 @@ _SPLITS = {
 def identity() -> str:
     """Returns a text that is equal for calls that the same expressions of user code led to."""
     frames = places.users_frames()
-    return _digest([places.lines(), [_position(f.f_code, f.f_lasti) for f in frames]])
+    return places.digest([places.lines(), [_position(f.f_code, f.f_lasti) for f in frames]])
 
 
 def repeaters(ignoring: Sequence[str] = ()) -> list[str]:
@@ -37,10 +36,10 @@ def repeaters(ignoring: Sequence[str] = ()) -> list[str]:
     for frame in reversed(list(places.stack())):
         path = frame.f_code.co_filename
         if code.has_frame(frame):
-            found += [_digest([outer, line]) for line in _loop_lines(path, frame.f_lineno)]
+            found += [places.digest([outer, line]) for line in _loop_lines(path, frame.f_lineno)]
             outer.append((path.rpartition("/")[2], frame.f_lineno))
         elif code.package_of(path) not in ("", *ignoring, *_LAUNCHERS):
-            found.append(_digest([outer, "library"]))
+            found.append(places.digest([outer, "library"]))
     return list(dict.fromkeys(found))
 
 
@@ -93,10 +92,6 @@ def _names_in(node: ast.AST) -> Iterator[str]:
 def _splits_in(names: list[str]) -> set[str]:
     words = (word.lower() for name in names for word in _WORDS.findall(name))
     return {_SPLITS[word] for word in words if word in _SPLITS}
-
-
-def _digest(described: object) -> str:
-    return f"{zlib.crc32(ascii(described).encode()):08x}"
 
 
 def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:

@@ -34,7 +34,11 @@ def lines() -> list[tuple[str, int]]:
 
 def place() -> str:
     """Returns a short text that is equal for calls that the same lines of user code led to."""
-    return f"{zlib.crc32(ascii(lines()).encode()):08x}"
+    return digest(lines())
+
+
+def digest(described: object) -> str:
+    return f"{zlib.crc32(ascii(described).encode()):08x}"
 
 
 def loop_variables() -> dict[str, Any]:
@@ -122,18 +126,15 @@ def _plain_locals(frame: FrameType, names: list[str]) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value is not _NOT_PLAIN}
 
 
-def _is_plain(value: Any) -> bool:
-    is_short_text = isinstance(value, str) and len(value) <= _LONGEST_TEXT
-    return value is None or is_short_text or isinstance(value, int | float)
-
-
 def _plain(value: Any, *, nested: bool = False) -> Any:
     """Returns None, a number, a short text or a short list of those, or else `_NOT_PLAIN`."""
     numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(value, numpy.generic):
         value = value.item()
-    if _is_plain(value):
-        return None if value is None else storable(value)
+    if value is None:
+        return None
+    if isinstance(value, int | float) or (isinstance(value, str) and len(value) <= _LONGEST_TEXT):
+        return storable(value)
     if isinstance(value, tuple | list) and len(value) <= _LONGEST_TUPLE and not nested:
         items = [_plain(item, nested=True) for item in value]
         return _NOT_PLAIN if _NOT_PLAIN in items else items

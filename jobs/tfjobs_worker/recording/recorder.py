@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from ..protocol import (
     AttemptFiles,
@@ -31,9 +31,6 @@ from . import places
 from .counters import counters
 from .hiding import without_secrets
 from .pruning import Pruner
-
-if TYPE_CHECKING:
-    pass
 
 _REPETITION = re.compile(r"fold|split|seed|(^|_)(run|repeat)(_|$)", re.IGNORECASE)
 _LARGEST_ARRAY = 1000  # A larger one is an output, not a metric.
@@ -196,17 +193,10 @@ class Recorder:
     def sample_after(self, unit: str, series: str, seconds: float) -> None:
         """Samples memory at the end of an epoch or a fit. Leaks are measured on these."""
         is_step = unit == "epoch" and not self.in_a_round
-        self._sample(unit=unit, of=series, seconds=seconds, is_step=is_step)
+        self.sample(unit=unit, of=series, seconds=seconds, is_step=is_step)
 
-    def sample_after_iterations(
-        self, loop: str, seconds: float, *, count: int, depth: int, is_step: bool
-    ) -> None:
-        """Does the same after some iterations of a loop, which took that long together."""
-        self._sample(
-            unit="round", of=loop, seconds=seconds, is_step=is_step, count=count, depth=depth
-        )
-
-    def _sample(self, **about: Any) -> None:
+    def sample(self, **about: Any) -> None:
+        """Samples memory after a unit of work. `about` has the fields that describe the unit."""
         if not self.in_main_process:
             return
         sample = replace(self.gauges.sample(), **about)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import clocks, user_source
+from . import clocks, policy, user_source
 from .errors import BeingEnded, CannotCheckpoint, ReplayMismatch, reason_to_decline
 from .files.changes import FileChanges, SavedFiles
 from .growth import Growth, Upkeep
@@ -203,10 +203,12 @@ class Segment:
 
     def is_due(self, growth: Growth) -> bool:
         """Tells whether it is time for a checkpoint, given how its steps have used memory."""
-        session, age_s = self.session, time.monotonic() - self._saved_at
+        session, age_s, cost_s = self.session, time.monotonic() - self._saved_at, self._save_cost_s
+        levels, peak = growth.levels, growth.recent_peak
         return self.can_be_saved and (
             session.wants_to_recycle(growth)
-            or session.wants_a_checkpoint(growth, age_s, self._save_cost_s)
+            or policy.should_checkpoint(session.request, levels, peak, age_s, cost_s)
+            or session.deadline_calls_for_a_checkpoint(age_s, cost_s)
         )
 
     def is_due_before_the_deadline(self, unsaved_since: float) -> bool:

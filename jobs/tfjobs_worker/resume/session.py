@@ -132,17 +132,6 @@ class Session:
             self.request, self.steps, growth.levels, growth.recent_peak
         )
 
-    def is_nearly_full(self, growth: Growth) -> bool:
-        return policy.is_nearly_full(self.request, growth.levels, growth.recent_peak)
-
-    def wants_a_checkpoint(self, growth: Growth, age_s: float, last_cost_s: float) -> bool:
-        return self.can_checkpoint and (
-            policy.should_checkpoint(
-                self.request, growth.levels, growth.recent_peak, age_s, last_cost_s
-            )
-            or self.deadline_calls_for_a_checkpoint(age_s, last_cost_s)
-        )
-
     def deadline_calls_for_a_checkpoint(self, age_s: float, last_cost_s: float) -> bool:
         left_s = self.recorder.gauges[Gauges.TIME_LEFT]
         return policy.deadline_calls_for_a_checkpoint(left_s, age_s, last_cost_s)

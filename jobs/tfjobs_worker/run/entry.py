@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import Any
 
 from ..protocol import Request
-from ..protocol.cells import is_from_a_notebook
 from ..protocol.text import decode
 from ..system.announcing import announce, unrecorded
 from ..variables.watching import watch_child_processes
@@ -87,10 +86,7 @@ def _in_the_copy(path: str, project_root: str) -> str:
 def _run_script(script: Path, main: ModuleType) -> None:
     main.__file__ = str(script)
     loader = main.__loader__ = SourceFileLoader("__main__", str(script))
-    with unrecorded():  # The loader records it as code.
-        source = script.read_bytes()
-    if is_from_a_notebook(str(script), decode(source, "replace").split("\n", 1)):
-        notebook.prepare(script, main)
+    notebook.prepare(script, main)
     code: Any = loader.get_code("__main__")
     exec(code, vars(main))
 

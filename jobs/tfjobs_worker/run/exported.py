@@ -17,8 +17,6 @@ from typing import Any
 
 from ..integrations import matplotlib as figures
 from ..protocol import AttemptFiles, Request, read_record, write_record
-from ..protocol.cells import is_from_a_notebook
-from ..protocol.text import decode
 from ..recording.recorder import Recorder
 from ..system.memory import Gauges
 from . import notebook
@@ -62,8 +60,7 @@ def become_the_trial(
     set_import_path(request)
     if is_main:
         sys.argv[1:1] = request.delivery.argv
-        if is_from_a_notebook(str(script), decode(script.read_bytes(), "replace").split("\n", 1)):
-            notebook.prepare(script, main)
+        notebook.prepare(script, main)
 
 
 def _set_variables(env: dict[str, str | None], *, may_restart: bool) -> None:

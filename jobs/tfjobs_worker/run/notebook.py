@@ -24,14 +24,21 @@ from typing import Any
 
 from ..integrations.imports import after_import
 from ..patching import patch, substitute
+from ..protocol.cells import is_from_a_notebook
+from ..protocol.text import decode
 from ..resume import user_source
 from ..resume.session import Session
+from ..system.announcing import unrecorded
 
 Expand = Callable[[], str] | None
 
 
 def prepare(script: Path, main: ModuleType) -> None:
-    """Makes this process like a kernel that was started for the notebook."""
+    """If the script stands for a notebook, makes this process like a kernel started for that."""
+    with unrecorded():  # The loader records it as code.
+        source = script.read_bytes()
+    if not is_from_a_notebook(str(script), decode(source, "replace").split("\n", 1)):
+        return
     os.chdir(script.parent)
     sys.path.insert(1, "")  # So that imports follow `%cd`.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])

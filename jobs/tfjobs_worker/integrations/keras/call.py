@@ -90,10 +90,8 @@ class FitRecording:
 
         for callback in self._call.callbacks:
             if isinstance(callback, self._call.keras.callbacks.EarlyStopping):
-                best, now = callback.best_weights, self._call.model.get_weights
-                if best is not None and all(map(_same, map(np.asarray, best), now())):
+                if callback.best_weights is None:
+                    continue
+                pairs = zip(callback.best_weights, self._call.model.get_weights(), strict=False)
+                if all(np.asarray(best).tobytes() == now.tobytes() for best, now in pairs):
                     self._recorder.write(events.EpochKept(self.call_id, int(callback.best_epoch)))
-
-
-def _same(first: Any, second: Any) -> bool:
-    return bool(first.tobytes() == second.tobytes())

@@ -32,7 +32,7 @@ def wind_forward(feeder: Any, epochs: int, steps_per_execution: int) -> None:
     """Draws the batches of the epochs already trained, and throws them away."""
     for _ in range(epochs):
         with feeder.catch_stop_iteration():
-            for *_, batches in feeder.enumerate_epoch() if _is_old(feeder) else feeder:
+            for *_, batches in feeder if hasattr(feeder, "__iter__") else feeder.enumerate_epoch():
                 for _ in range(steps_per_execution):
                     next(batches)
 
@@ -59,10 +59,6 @@ def wind_shuffles(feeder: Any, epochs: int) -> None:
         batches = iter(feeder._distributed_dataset)
         if shuffles_arrays_in_a_kernel(feeder):
             next(batches)
-
-
-def _is_old(feeder: Any) -> bool:
-    return not hasattr(feeder, "__iter__")
 
 
 def prepare_validation(feeder: Any, model: Any, arguments: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ Allocators and recycling are remedies too, but those are the host's to arrange.
 from __future__ import annotations
 
 import gc
+import random
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -111,8 +112,6 @@ _clones: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def _by_a_clone(keras: Any, predict: Any, model: Any, x: Any, options: dict[str, Any]) -> Any:
-    import random
-
     if not hasattr(model, "inputs") or not model.built:  # A subclassed model cannot be cloned.
         return predict(model, x, **options)
     if model not in _clones:

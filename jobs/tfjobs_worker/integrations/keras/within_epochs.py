@@ -67,7 +67,8 @@ class WithinEpochs:
             elif index and time.monotonic() - measured_at > _MEASURE_EVERY_S:
                 session.set_replaying(False)
                 session.measure(session.batches)
-                if session.can_checkpoint and session.is_nearly_full(session.batches):
+                levels, peak = session.batches.levels, session.batches.recent_peak
+                if session.can_checkpoint and policy.is_nearly_full(session.request, levels, peak):
                     self._recycle(index, is_finite)
                 is_due = measured_at >= is_long_from and self._segment.is_due_before_the_deadline(
                     began

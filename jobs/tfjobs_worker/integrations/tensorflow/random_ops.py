@@ -84,9 +84,8 @@ class _Calling(threading.local):
 
 _calling = _Calling()
 _owners: dict[int, _GraphOwner] = {}
-_unowned = (
-    _GraphOwner()
-)  # It holds the ops that belong to no known object, which all segments share.
+# It holds the ops that belong to no known object, which all segments share.
+_unowned = _GraphOwner()
 
 
 def _owner(thing: Any) -> _GraphOwner:

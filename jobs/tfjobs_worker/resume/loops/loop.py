@@ -182,10 +182,8 @@ class ResumableLoop:
         if logs := printing.log_files() ^ self._logs_before:
             raise CannotCheckpoint(f"it begins or ceases to log to {os.path.basename(min(logs))}")
         positions = framework.random_positions(self._segment.graph.objects)
-        iterations, draws = (
-            self._iterations,
-            [generators.draws(source) for _, source in self._drawn_from],
-        )
+        iterations = self._iterations
+        draws = [generators.draws(source) for _, source in self._drawn_from]
         orders = shuffled_orders.orders_in(self._generators())
         progress = _LoopProgress(
             iterations.drawn, iterations.is_exhausted, draws, orders, self.has_run_out, positions

@@ -43,6 +43,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _sites: list[LoopSite] = []
+count_draw = generators.count_draw
 
 
 class _Running:
@@ -79,11 +80,6 @@ def watch(site: int, source: Iterable[Any]) -> _Running:
 def for_ever() -> Iterator[tuple[()]]:
     """Returns the source of a `while` loop's iterations."""
     return itertools.repeat(())
-
-
-def count_draw(source: Any) -> Any:
-    generators.count_draw(source)
-    return source
 
 
 def iterations() -> Iterable[Any]:

@@ -99,9 +99,10 @@ class LoopMeasures:
         record.unsampled_s += now - self._began
         is_early = self.is_each_iteration or record.measures <= _MEASURED_SINGLY
         if is_early or now - record.sampled_at > _SAMPLE_EVERY_S:
-            self._session.recorder.sample_after_iterations(
-                self._text.place,
-                record.unsampled_s,
+            self._session.recorder.sample(
+                unit="round",
+                of=self._text.place,
+                seconds=record.unsampled_s,
                 count=record.unsampled_iterations,
                 depth=self._depth,
                 is_step=self._has_steps,

@@ -61,16 +61,13 @@ def module_members(names: Iterable[DottedName], scope: Mapping[str, Any]) -> Sta
         for name in attributes:
             if not isinstance(value, types.ModuleType | type) or user_code.current().defines(value):
                 break
-            is_trusted, value = is_trusted_package(_package_of(value)), vars(value).get(name)
+            package = value.__module__ if isinstance(value, type) else value.__name__
+            is_trusted, value = is_trusted_package(package), vars(value).get(name)
             is_data = not callable(value) and not hasattr(type(value), "__get__")
             is_assigned = is_data and name in assignments(attributes_only=True)
             if (is_assigned or not is_trusted) and not isinstance(value, types.ModuleType):
                 found.append((name, value))
     return StateFields(found)
-
-
-def _package_of(owner: types.ModuleType | type) -> str:
-    return owner.__module__ if isinstance(owner, type) else owner.__name__
 
 
 def _restore_globals(function: Any, saved: StateFields) -> None:

@@ -21,9 +21,10 @@ _BARS = ("tqdm", "rich", "progressbar")  # What their generators hold is only ab
 _draws: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
-def count_draw(source: Any) -> None:
+def count_draw(source: Any) -> Any:
     if type(source) is types.GeneratorType:
         _draws[source] = draws(source) + 1
+    return source
 
 
 def draws(generator: Any) -> int:
