@@ -17,6 +17,7 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from .protocol import Request
+from .protocol.cells import place_of
 
 _WORKER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -49,10 +50,6 @@ class UserCode:
         self._is_users = sorted(is_users.items(), key=lambda item: -len(item[0]))
         self._top_of = functools.lru_cache(_MOST_REMEMBERED)(self._find_top)
 
-    @classmethod
-    def of(cls, request: Request) -> UserCode:
-        return cls(request.work_dir, request.project_root)
-
     def has(self, path: object) -> bool:
         """Tells whether a file or a folder is the user's."""
         return isinstance(path, str) and self._top_of(_absolute(path)) is not None
@@ -68,6 +65,10 @@ class UserCode:
         """Returns the path within the project of a user's file, and any other path as it is."""
         top = self._top_of(absolute := _absolute(path))
         return os.path.relpath(absolute, top) if top else path
+
+    def place(self, path: str, line: int) -> str:
+        """Returns how a message names a line."""
+        return place_of(self.name_of(path), linecache.getlines(path), line)
 
     def package_of(self, path: str) -> str:
         """Returns the library that a file belongs to.
@@ -92,7 +93,7 @@ _current: UserCode | None = None
 def install(request: Request) -> None:
     """Sets what `current` returns in this process, and in those that it forks."""
     global _current
-    _current = UserCode.of(request)
+    _current = UserCode(request.work_dir, request.project_root)
 
 
 def current() -> UserCode:

@@ -75,8 +75,7 @@ class _Probe:
             self._read("batch", self._batches)
 
     def _after_retracing(self, function: str) -> None:
-        frames = (frame for frame in places.stack() if self._project.has(frame.f_code.co_filename))
-        if caller := next(frames, None):
+        if caller := next(filter(self._project.has_frame, places.stack()), None):
             self._traces[caller.f_code.co_filename, caller.f_lineno, function] += 1
 
     def _holders(self) -> list[Holder]:

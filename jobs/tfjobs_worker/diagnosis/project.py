@@ -9,7 +9,6 @@ from types import FrameType, ModuleType
 from typing import NamedTuple
 
 from ..protocol import Request
-from ..protocol.cells import place_of
 from ..protocol.measurements.sightings import SourceLine, Stack
 from ..system import secrets
 from ..system.modules import modules_of
@@ -43,8 +42,7 @@ class ProjectSource(UserCode):
         text = secrets.current().hide(linecache.getline(path, line).strip())
         if len(text) > _LONGEST_TEXT:
             text = f"{text[: _LONGEST_TEXT - 3]}..."
-        name = self.name_of(path)
-        return SourceLine(place_of(name, linecache.getlines(path), line), text, name, line)
+        return SourceLine(self.place(path, line), text, self.name_of(path), line)
 
     def stack(self, thread: str, calls: Iterable[FrameLocation]) -> Stack:
         """Returns what a message needs of these calls, which come innermost first."""

@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import user_code
-from ..protocol.cells import place_of
 from ..system.modules import modules_of
 from .stateless import is_trusted_package
 
@@ -55,7 +54,7 @@ def _source_files(modules: tuple[types.ModuleType, ...]) -> tuple[str, ...]:
 
 
 def place(path: str, line: int) -> str:
-    return place_of(user_code.current().name_of(path), linecache.getlines(path), line)
+    return user_code.current().place(path, line)
 
 
 def current_place() -> str | None:

@@ -89,10 +89,8 @@ def _until_it_ends(
     started_at, peak, interrupt_above = time.time(), 0, options.interrupt_above
     stopped_for = None
     while files.request.exists():
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == pid:
-                code = os.waitstatus_to_exitcode(ended[1])
-                return ProcessExit(code, stopped_for, started_at, time.time(), peak / MIB)
+        if (code := processes.reap(pid)) is not None:
+            return ProcessExit(code, stopped_for, started_at, time.time(), peak / MIB)
         peak = max(peak, tree_memory(processes.descendants()))
         if peak > request.memory_limit:
             stopped_for = StopReason.OUT_OF_MEMORY

@@ -159,7 +159,7 @@ class _Watch:
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        while (code := self._reap()) is None:
+        while (code := processes.reap(self._pid)) is None:
             self._tick(time.monotonic() - self._started)
             self._wait_for_the_next_tick(woken)
         self._sample()
@@ -178,12 +178,6 @@ class _Watch:
             if select.select([woken], [], [], pause)[0]:
                 os.read(woken, 4096)
                 return
-
-    def _reap(self) -> int | None:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == self._pid:
-                return os.waitstatus_to_exitcode(ended[1])
-        return None
 
     def _tick(self, elapsed: float) -> None:
         if elapsed >= self._rescan_at:

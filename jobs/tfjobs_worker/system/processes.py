@@ -61,6 +61,14 @@ def signal_descendants(number: int) -> None:
             os.kill(pid, number)
 
 
+def reap(pid: int) -> int | None:
+    """Waits for the children that have ended, and returns this one's exit code if it has."""
+    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        if ended[0] == pid:
+            return os.waitstatus_to_exitcode(ended[1])
+    return None
+
+
 def kill_descendants() -> None:
     """Returns once all are gone. Killing a process may hand its children over, hence the loop."""
     with suppress(ChildProcessError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 import signal
 import sys
@@ -15,7 +14,6 @@ from typing import Any, NoReturn
 from .. import user_code
 from ..patching import is_patched, patch
 from ..protocol import AttemptFiles, Request, ScriptEnding, events, read_record
-from ..protocol.cells import place_of
 from ..protocol.variables import WITHHELD, matches, why_refused
 from ..system.announcing import unrecorded
 from . import readers
@@ -109,7 +107,7 @@ class _EnvironWatcher:
             if user_code.is_workers(path):
                 place = "the script"
             elif path == frame.f_code.co_filename:
-                place = place_of(place, linecache.getlines(path), frame.f_lineno)
+                place = user_code.current().place(path, frame.f_lineno)
             problem = why_refused(name, place)
             self._record(events.End(ScriptEnding.REFUSED, problem))
             sys.stdout.flush()

@@ -23,6 +23,7 @@ from ...resume.handler import Handler, StateFields, constant
 from ...resume.session import Session
 from ...resume.state.attributes import USERS_ATTRIBUTES
 from ...resume.state.catalogue import Catalogue
+from ...resume.state.code_state import closure_of
 from ...resume.state.graph import Graph
 from ...resume.user_source import assignments, code_objects, is_followed, is_users_attribute, place
 from ..registry import LIBRARY_TYPES
@@ -112,7 +113,7 @@ def owner_and_name(function: Any) -> tuple[Any, str]:
     code = inspect.unwrap(code)
     if not isinstance(code, types.FunctionType) or is_followed(code):
         return function, name
-    cells = dict(zip(code.__code__.co_freevars, code.__closure__ or (), strict=True))
+    cells = dict(closure_of(code))
     model, step = (cells.get(n) and cells[n].cell_contents for n in ("self", "step_function"))
     is_a_model = isinstance(model, classes("Model"))
     return model if is_a_model else None, f"{name} {getattr(step, '__name__', '')}"

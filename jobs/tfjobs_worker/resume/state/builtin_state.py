@@ -94,7 +94,7 @@ _BUFFER = (Handler(bytes, _restore_buffer),)
 _NUMBERS = Handler(array_summary, _restore_array, np.asarray, bulk=True)
 _OBJECTS = Handler(array_summary, _restore_array, np.array)
 _VIEWS = (types.MappingProxyType, *map(type, ({}.keys(), {}.values(), {}.items())))
-_LOCK: type = type(threading.Lock())
+LOCK: Any = type(threading.Lock())
 _CSV_WRITER: type = type(csv.writer(io.StringIO()))
 _LRU_CACHE: type = type(functools.cache(print))
 
@@ -114,7 +114,7 @@ _BY_BASE: dict[type, tuple[Handler, ...]] = {
     types.CodeType: (constant(lambda code: code.co_name),),
     weakref.ref: (Handler(lambda reference: reference()),),
     _LRU_CACHE: (Handler(_cache_size),),
-    _LOCK: (Handler(lambda lock: lock.locked()),),
+    LOCK: (Handler(lambda lock: lock.locked()),),
     threading.local: (),  # The main thread's values are its attributes.
     queue.SimpleQueue: (Handler(_queued, _restore_queue),),
     contextvars.ContextVar: (Handler(_context_value, lambda var, saved: var.set(*saved)),),

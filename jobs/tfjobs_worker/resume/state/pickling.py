@@ -16,12 +16,12 @@ import numpy as np
 
 from ..errors import CannotCheckpoint, NotUnderstood
 from ..files import open_files
+from .builtin_state import LOCK
 from .catalogue import Catalogue
 from .write_only import DROPPED, lightened
 
 _LARGE_ARRAY = 256 * 1024
 _ALIGNMENT = 64
-_LOCK: Any = type(threading.Lock())
 
 
 class StateSaver(pickle.Pickler):
@@ -112,7 +112,7 @@ class StateSaver(pickle.Pickler):
             return listed.recreate(thing)
         if isinstance(thing, types.ModuleType):
             return importlib.import_module, (thing.__name__,)
-        if type(thing) is _LOCK and not thing.locked():
+        if type(thing) is LOCK and not thing.locked():
             return threading.Lock, ()
         if type(thing) in open_files.TYPES:
             return open_files.recreate(thing)
