@@ -181,7 +181,8 @@ NOT_RECYCLED = {
         "started over",
     ),
     "file_elsewhere": (
-        "import os; STRAY = os.path.dirname(os.environ['TFJOBS_TRIAL'].split(' ', 1)[1]) + '/stray.txt'\n"
+        "import os; "
+        "STRAY = os.path.dirname(os.environ['TFJOBS_TRIAL'].split(' ', 1)[1]) + '/stray.txt'\n"
         "open(STRAY, 'w').close()\n"
         "fit(network(), lambda epoch: open(STRAY, 'a').write(str(epoch)))\n"
         "log(text=open(STRAY).read())",
