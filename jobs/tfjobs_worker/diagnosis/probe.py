@@ -75,8 +75,7 @@ class _Probe:
             self._read("batch", self._batches)
 
     def _after_retracing(self, function: str) -> None:
-        frames = (frame for frame in places.stack() if self._project.has(frame.f_code.co_filename))
-        if caller := next(frames, None):
+        if caller := next(filter(self._project.has_frame, places.stack()), None):
             self._traces[caller.f_code.co_filename, caller.f_lineno, function] += 1
 
     def _holders(self) -> list[Holder]:
@@ -97,7 +96,7 @@ class _Probe:
             gc.collect()
             now = ledger.levels()
             self._garbage += before.heap - now.heap
-            Reading(
+            reading = Reading(
                 unit=unit,
                 step=step,
                 allocator=loaded_allocator(),
@@ -115,4 +114,5 @@ class _Probe:
                 ],
                 keras_methods=sorted(self._keras_methods),
                 repeated_fit=repeated_fit,
-            ).append_to(self._files.readings, secrets.current())
+            )
+            secrets.append_labelled(self._files.readings, reading)

@@ -10,9 +10,10 @@ from ..core import averages
 from ..core.digest import canonical
 from ..core.errors import UsageError
 from ..core.goals import Goal, goal_of
+from ..core.groups import grouped
 from ..results.rows import Row
 from ..results.scores import default_among
-from ..results.trial import Values
+from ..results.trial import Values, varying_names
 from .text import remark_on_scores, values_text
 
 Cell = float | str  # A cell holds a score, or a word that says why there is none.
@@ -67,14 +68,14 @@ class Comparison:
     parameters: list[str]
     settings: list[ScoredSetting]  # The best comes first.
     alternative: str | None = None
-    """A score from scikit-learn that may be a better one to rank by than the default."""
+    """A score from a library that may be a better one to rank by than the default."""
 
     @property
     def remark(self) -> str | None:
         """A warning that some scores are only those of a trial's last model, and any advice."""
         remark = remark_on_scores([row for setting in self.settings for row in setting.rows])
         advice = self.alternative and (
-            f"The script also got {self.alternative} from scikit-learn. "
+            f"The script also got {self.alternative} from a library. "
             f"To rank by it, give --metric {self.alternative}."
         )
         return " ".join(filter(None, [remark, advice])) or None
@@ -156,12 +157,7 @@ def numeric_metrics(rows: Iterable[Row]) -> list[str]:
 
 
 def varying_parameters(rows: Sequence[Row]) -> list[str]:
-    names = {name: None for row in rows for name in row.trial.values}
-    return [
-        name
-        for name in names
-        if len({canonical(row.trial.values.get(name, [name])) for row in rows}) > 1
-    ]
+    return varying_names([row.trial.values for row in rows])
 
 
 def known_name(name: str, prefix: str, known: Sequence[str], what: str) -> str:
@@ -200,10 +196,9 @@ def compare(
     goal = goal or (its_goal if metric == default else None) or goal_of(metric)
     chosen = [known_name(name, "param_", names, "parameter") for name in by if name != "job"]
 
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row.trial.job, canonical(_values(row, chosen if by else names))].append(row)
-    settings = [_setting(group, metric, chosen if by else names) for group in groups.values()]
+    shared = chosen if by else names
+    groups = grouped(rows, lambda row: (row.trial.job, canonical(_values(row, shared))))
+    settings = [_setting(group, metric, shared) for group in groups.values()]
     sign = 1 if goal == "min" else -1
     # A setting with failed repeats must not outrank one whose repeats all succeeded.
     settings.sort(key=lambda s: (not s.scores, not s.is_complete, sign * (s.mean or 0)))
@@ -223,10 +218,7 @@ def _alternative_to(default: str, rows: Sequence[Row]) -> str | None:
 
 def repeats_of(rows: Iterable[Row]) -> list[list[Row]]:
     """Returns the rows of each setting."""
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row.trial.job, canonical(row.trial.values)].append(row)
-    return list(groups.values())
+    return list(grouped(rows, lambda row: (row.trial.job, canonical(row.trial.values))).values())
 
 
 def setting_of(repeats: list[Row], metric: str) -> ScoredSetting:

@@ -125,7 +125,7 @@ def _software(bare: Manifest, stated: dict[str, Any]) -> dict[str, Any]:
     [job] = bare.jobs
     if job.software.image:
         return stated
-    named = {item.name for item in map(parse_requirement, job.software.requirements) if item}
+    named = {package.name for package in job.software.packages}
     named |= {*TENSORFLOW_NAMES, "keras"} if job.software.tensorflow else set()
     found = software_for(bare.root, job.run).get("requirements", [])
     others = [
@@ -160,6 +160,6 @@ def _print_table(summary: LaunchSummary, metric: str | None, goal: Goal | None) 
 
     rows = read_rows(ResultsFolder(Path(summary.results)))[0]
     if numeric_metrics(rows):  # Otherwise the summary has said why there are none.
-        # What the script got from scikit-learn is its score, unless it has a test score as well.
+        # What the script got from a library is its score, unless it has a test score as well.
         metric = metric or compare(rows, None, goal, ()).alternative
         say(f"\n{tables.text(compare(rows, metric, goal, ()))}")

@@ -8,7 +8,7 @@ from functools import cache
 from typing import assert_never
 
 from ..analysis.summary import blocked_lines
-from ..core.errors import disk_full
+from ..core.errors import DiskFullError
 from ..core.notes import Note
 from ..planning import actions, events
 from ..planning.ids import AttemptId
@@ -140,11 +140,8 @@ class LaunchLoop:
         jobs = list(self._batch.jobs.values()) if self._stager.runtimes else []
         data, invalidated = self._data_watch.check(jobs)
         for execution in invalidated:
-            trial_id, provenance_id = (
-                last_attempt_id(execution).trial_id,
-                execution.trial.provenance_id,
-            )
-            self._tell(events.RunInvalidated(trial_id, execution.number, provenance_id))
+            trial_id, run = last_attempt_id(execution).trial_id, execution.number
+            self._tell(events.RunInvalidated(trial_id, run, execution.trial.provenance_id))
         for planned in jobs:
             name = planned.job.name
             if paths := changed_paths(fingerprints(planned.data), data[name]):
@@ -223,7 +220,7 @@ class LaunchLoop:
 
     def _require_space(self) -> None:
         if is_full(self._results):
-            raise disk_full(self._results.path)
+            raise DiskFullError(self._results.path)
 
     def _stage(self, start: actions.StartAttempt) -> None:
         """Stages the attempt. `run` then starts all those of one tick at the same time."""

@@ -17,6 +17,7 @@ from tfjobs_worker.protocol.events import Used
 from ..core.averages import mean, spread
 from ..core.digest import canonical
 from ..core.goals import Objective, ScoreChoice, goal_of, main_metric
+from ..core.groups import grouped
 
 Value = bool | int | float | str
 Metrics = dict[str, Value]
@@ -68,7 +69,7 @@ class Training(TypedDict):
     overall: Metrics  # This was logged, returned or evaluated for the trial as a whole.
     overwritten: list[str]  # One line of the script gave each of these names several times.
     declared: NotRequired[list[str]]  # The metrics that the job's `metrics` key gave.
-    computed: NotRequired[list[str]]  # The metrics that came from `sklearn.metrics`.
+    computed: NotRequired[list[str]]  # The metrics that came from a library, as `sklearn`.
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def score(
 def default_among(names: Sequence[str], trainings: Iterable[Training | None]) -> str | None:
     """Returns the metric to rank by when none is named.
 
-    One that the job declares comes first. One from scikit-learn comes last, since nobody asked for
+    One that the job declares comes first. One from a library comes last, since nobody asked for
     it, and it must not change which setting wins for an existing manifest.
     """
     declared: set[str] = set()
@@ -189,10 +190,7 @@ def _are_alike(models: Sequence[Model]) -> bool:
 
 
 def _by_place(models: Sequence[Model]) -> list[list[Model]]:
-    groups: dict[str, list[Model]] = {}
-    for model in models:
-        groups.setdefault(model["place"], []).append(model)
-    return list(groups.values())
+    return list(grouped(models, lambda model: model["place"]).values())
 
 
 def _finished(models: Sequence[Model]) -> Sequence[Model]:
