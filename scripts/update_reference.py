@@ -20,7 +20,7 @@ import tfjobs
 import tfjobs_worker
 from tfjobs.cli import commands
 from tfjobs.manifest import json_schema
-from tfjobs.results.states import AttemptStatus, Cause, TrialStatus
+from tfjobs.records.states import AttemptStatus, Cause, TrialStatus
 
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference"
 MARKER = "<!-- scripts/update_reference.py generates the rest of this page. -->\n"

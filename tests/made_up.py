@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from tfjobs.core.digest import digest
-from tfjobs.results.outcome import Outcome
-from tfjobs.results.records import Attempt, Execution
-from tfjobs.results.rows import Row
-from tfjobs.results.states import AttemptStatus, Cause
-from tfjobs.results.trial import Trial
+from tfjobs.records.outcome import Outcome
+from tfjobs.records.states import AttemptStatus, Cause
+from tfjobs.records.trial import Trial
+from tfjobs.store.executions import Attempt, Execution
+from tfjobs.tables.rows import Row
 
 
 def trials(values, *scores):

@@ -27,7 +27,7 @@ def pytest_configure(config):
 
 
 def _is_a_unit_test(path):
-    return path.parent.name == "unit"
+    return "unit" in (path.parent.name, path.parent.parent.name)
 
 
 def pytest_ignore_collect(collection_path, config):

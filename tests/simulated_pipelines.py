@@ -16,8 +16,8 @@ from tfjobs.planning import actions, events
 from tfjobs.planning.matching import why_unmatched
 from tfjobs.planning.needs import Product
 from tfjobs.planning.trials import repeats_of
-from tfjobs.results.states import TrialStatus
-from tfjobs.results.trial import UNDECIDED
+from tfjobs.records.states import TrialStatus
+from tfjobs.records.trial import UNDECIDED
 
 WAITS, BLOCKED = "waits", "blocked"
 NOWHERE = Path("/nowhere")

@@ -18,10 +18,11 @@ from tfjobs.planning.capacity import Capabilities, Capacity, Gpu
 from tfjobs.planning.history import History, Observation, ObservationKey, PastAttempt, Run
 from tfjobs.planning.plan import JobVersion, Plan
 from tfjobs.planning.scheduler import Scheduler
-from tfjobs.results.outcome import Facts, Outcome
-from tfjobs.results.provenance import Provenance
-from tfjobs.results.states import AttemptStatus, Cause, TrialStatus
+from tfjobs.records.outcome import Outcome
+from tfjobs.records.states import AttemptStatus, Cause, TrialStatus
 from tfjobs.reuse.versions import Changes
+from tfjobs.scoring.facts import Facts
+from tfjobs.store.provenance import Provenance
 from tfjobs_worker.protocol import ScriptEnding
 
 LONGEST_LAUNCH = 3000  # In ticks. An attempt takes up to four.

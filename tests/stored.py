@@ -3,8 +3,8 @@
 import json
 
 from tfjobs.core.units import GIB
-from tfjobs.results.records import Attempt, Execution, execution_folder
-from tfjobs.results.trial import Trial
+from tfjobs.records.trial import Trial
+from tfjobs.store.executions import Attempt, Execution, execution_folder
 from tfjobs.store.serialization import save
 from tfjobs_worker.protocol import MemorySample, ProcessExit, Request, write_record
 

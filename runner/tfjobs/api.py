@@ -33,7 +33,7 @@ class Results:
         return pandas.read_parquet(self.path / f"{name}.parquet")
 
     def _read_scores(self, name: str) -> DataFrame:
-        from .results.migration import upgrade_scores
+        from .store.migration import upgrade_scores
 
         return upgrade_scores(self._read(name), lambda: self.trials)
 
@@ -76,7 +76,7 @@ class Results:
         """
         import pandas
 
-        from .commands.best import winners
+        from .commands.analysis.best import winners
 
         if goal not in (None, "min", "max"):
             raise UsageError(f'the goal is "min" or "max", not {goal!r}')
@@ -115,12 +115,12 @@ def launch(
     """
     end = None if deadline is None else Deadline.parse(deadline)
 
-    from .analysis.summary import as_text
     from .launching.interrupts import Interrupts
-    from .launching.progress import Progress
+    from .launching.live.progress import Progress
     from .launching.run import Options, run_launch
     from .manifest import load_manifest
     from .manifest.inline import manifest_from
+    from .reporting.summary import as_text
 
     jobs = [only] if isinstance(only, str) else only
     options = Options(
@@ -154,10 +154,10 @@ def load(path: StrPath) -> Results:
     Outdated tables are rebuilt first.
     """
     from .launching.reading import collect
-    from .results.folder import DATASETS
-    from .results.migration import LATER_TABLES
-    from .results.owner import locate_results
-    from .results.space import explaining_a_full_disk
+    from .store.folder import DATASETS
+    from .store.migration import LATER_TABLES
+    from .store.owner import locate_results
+    from .store.space import explaining_a_full_disk
 
     with os_errors_as_machine_errors():
         folder = locate_results(Path(path))

@@ -19,13 +19,13 @@ from tfjobs.cli import commands
 from tfjobs.launching.batch import read_batch, results_for
 from tfjobs.launching.history import make_plan
 from tfjobs.manifest import load_manifest
-from tfjobs.results.outcome import Outcome
-from tfjobs.results.plan_file import write_plan
-from tfjobs.results.provenance import write_provenance
-from tfjobs.results.records import Attempt, Execution, execution_folder
-from tfjobs.results.states import AttemptStatus
-from tfjobs.results.trial_record import save_trial
+from tfjobs.records.outcome import Outcome
+from tfjobs.records.states import AttemptStatus
+from tfjobs.store.executions import Attempt, Execution, execution_folder
+from tfjobs.store.plan_file import write_plan
+from tfjobs.store.provenance import write_provenance
 from tfjobs.store.serialization import save
+from tfjobs.store.trial_record import save_trial
 from tfjobs_worker.protocol import Request, write_record
 
 SCRIPT = "def step(n=0, m=0):\n    pass\n"

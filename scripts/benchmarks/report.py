@@ -16,10 +16,10 @@ from pathlib import Path
 from common import TFJOBS, fresh_project, machine, results_of, spread, timed
 from playwright.sync_api import sync_playwright
 
-from tfjobs.analysis.report import write_report
 from tfjobs.launching.reading import read_rows
-from tfjobs.results.folder import ResultsFolder
-from tfjobs.results.rows import Row
+from tfjobs.reporting.html.report import write_report
+from tfjobs.store.folder import ResultsFolder
+from tfjobs.tables.rows import Row
 
 SCRIPT = """
 import random

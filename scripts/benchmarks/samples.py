@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from common import TFJOBS, WORK, fresh_project, machine, results_of, spread, timed
 
 from tfjobs.manifest.search import Search
-from tfjobs.planning.sampling import Sample, propose
+from tfjobs.planning.searching.sampling import Sample, propose
 
 SCRIPT = """
 import math

@@ -21,9 +21,9 @@ from statistics import median
 from common import ROOT, WORK, fresh_project, machine, spread
 
 import tfjobs
-from tfjobs.launching.progress import Progress
+from tfjobs.launching.live.progress import Progress
 from tfjobs.launching.run import Options, run_launch
-from tfjobs.launching.staging import Stager
+from tfjobs.launching.starting.staging import Stager
 from tfjobs.manifest import load_manifest
 from tfjobs.reuse.judge import RunJudge
 from tfjobs.reuse.recording import Recording

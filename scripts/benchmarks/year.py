@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tfjobs.commands import launch
+from tfjobs.commands.launching import launch
 
 PREPARE = "import shutil\nshutil.copytree('raw', 'clean')\n"
 TRAIN = """

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import tfjobs
-from tfjobs.commands.doctor import examine
+from tfjobs.commands.setup.doctor import examine
 from tfjobs.executors import machine
 
 MIB = 1 << 20

@@ -69,7 +69,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_first_trial_does_not_wait_for_what_only_the_results_need():
-    modules = ("launching.run", "commands.plan", "commands.status")
+    modules = ("launching.run", "commands.launching.plan", "commands.reading.status")
     code = f"import sys, {', '.join(f'tfjobs.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"pyarrow", "numpy", "pandas", "jinja2", "optuna", "docker"}.isdisjoint(loaded)

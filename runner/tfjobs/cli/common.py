@@ -18,7 +18,8 @@ PATH = click.Path(path_type=Path)
 def command(declaration: Callable[[], None]) -> click.Command:
     """Declares a command, whose parameters go to `run` in the `commands` module of its name."""
     made = click.command()(declaration)
-    made.callback = lambda **given: import_module(f"tfjobs.commands.{made.name}").run(**given)
+    module = f"{declaration.__module__.replace('.cli.', '.commands.')}.{made.name}"
+    made.callback = lambda **given: import_module(module).run(**given)
     return made
 
 

@@ -1,4 +1,4 @@
 """What each `tfjobs` command does: a module for each, whose `run` takes the parsed arguments.
 
-It may use every package but `cli`.
+The folders match the modules of `cli`. It may use every package but `cli`.
 """

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..launching.reading import read_rows
-from ..results.folder import ResultsFolder
-from ..results.owner import locate_results
-from ..results.rows import Row
+from ..store.folder import ResultsFolder
+from ..store.owner import locate_results
+from ..tables.rows import Row
 
 
 def choose_trial(

@@ -16,8 +16,8 @@ from ..manifest.model import Network
 from ..manifest.text import Place
 from ..planning.capacity import Capabilities, Capacity
 from ..planning.ids import AttemptId
-from ..results.folder import ResultsFolder
-from ..results.states import Cause
+from ..records.states import Cause
+from ..store.folder import ResultsFolder
 
 Refusal = tuple[Place, str]  # A key of the job, and why it cannot be honoured.
 Say = Callable[[str], None]

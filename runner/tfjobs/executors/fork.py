@@ -14,7 +14,7 @@ from ..core.errors import MachineError
 from ..core.files import last_lines
 from ..core.units import MIB
 from ..planning.capacity import Capacity
-from ..results.folder import ResultsFolder
+from ..store.folder import ResultsFolder
 from .base import Termination
 from .runner import Runner, Task
 

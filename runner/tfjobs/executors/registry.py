@@ -15,7 +15,7 @@ from .docker.settings import engine_setting
 
 if TYPE_CHECKING:
     from ..manifest import Manifest
-    from ..results.folder import ResultsFolder
+    from ..store.folder import ResultsFolder
     from .base import Executor
 
 AUTO = "auto"

@@ -14,8 +14,8 @@ from tfjobs_worker.protocol.ignored import remove_loans
 from ..files import copies
 from ..manifest import Manifest
 from ..planning.ids import AttemptId
-from ..results.folder import ResultsFolder
-from ..results.records import reads_in, work_dir_within
+from ..store.executions import reads_in, work_dir_within
+from ..store.folder import ResultsFolder
 from .base import AttemptSpec, Executor, Termination
 from .runner import Runner, Task
 from .worker_copy import copy_worker

@@ -16,17 +16,18 @@ from ..files.digests import Digests
 from ..files.gathering import gather
 from ..files.workdir import explain_missing
 from ..planning.ids import AttemptId
-from ..results.folder import ResultsFolder
-from ..results.outcome import Facts, Outcome
-from ..results.products import is_as_given
-from ..results.records import Attempt, Execution, every_execution, reads_in, work_dir_within
-from ..results.space import is_full, is_nearly_full
-from ..results.states import AttemptStatus, Cause
+from ..records.outcome import Outcome
+from ..records.states import AttemptStatus, Cause
 from ..reuse.misses import MISSED
 from ..reuse.recording import Recording
+from ..scoring.facts import Facts
+from ..store.executions import Attempt, Execution, every_execution, reads_in, work_dir_within
+from ..store.folder import ResultsFolder
+from ..store.products import is_as_given
+from ..store.space import is_full, is_nearly_full
+from .ending.judging import NO_SPACE, outcome_of
+from .ending.settle import settle
 from .history import last_attempt_id
-from .judging import NO_SPACE, outcome_of
-from .settle import settle
 
 # A supervisor enforces the timeout itself. This margin is for one that has been frozen.
 _OVERDUE_S = GRACE_S + 30

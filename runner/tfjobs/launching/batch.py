@@ -24,16 +24,16 @@ from ..manifest.paths import on_host
 from ..manifest.pipeline import no_such_job, reachable
 from ..planning.matching import surprises, why_no_best, why_unmatched
 from ..planning.packing import SMALLEST_GPU_CAP_MIB, gpu_memory_cap_mib
-from ..results.claims import why_data_would_mix
-from ..results.folder import ResultsFolder
-from ..results.migration import DataAliases
-from ..results.provenance import Provenance, read_provenance
-from ..results.records import read_plan
 from ..reuse.baselines import Baseline, baseline_of
 from ..reuse.versions import JobVersion, provenance_of
-from ..source.layout import Layout, read_layout
-from ..source.project import Project
-from ..source.routing import Routes, route_job
+from ..store.claims import why_data_would_mix
+from ..store.executions import read_plan
+from ..store.folder import ResultsFolder
+from ..store.migration import DataAliases
+from ..store.provenance import Provenance, read_provenance
+from ..values.layout import Layout, read_layout
+from ..values.project import Project
+from ..values.routing import Routes, route_job
 from .environment import refused_reads
 
 

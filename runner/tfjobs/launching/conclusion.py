@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..planning.plan import Plan
-from ..results.cache import Cache, CacheEntry
-from ..results.folder import ResultsFolder
-from ..results.index import StoredRuns, stamp_of_all
-from ..results.records import checksum
-from ..results.rows import Row
-from ..results.state_key import SHARED_RECORDS
-from ..results.summary import LaunchSummary
+from ..records.summary import LaunchSummary
 from ..reuse.judge import RunJudge
+from ..store.cache import Cache, CacheEntry
+from ..store.executions import checksum
+from ..store.folder import ResultsFolder
+from ..store.index import StoredRuns, stamp_of_all
 from ..store.objects import id_of
+from ..tables.rows import Row
+from ..tables.state_key import SHARED_RECORDS
 from .batch import JobBatch
 from .environment import withheld_variables
 from .history import judge_for

@@ -16,13 +16,13 @@ from ..planning.ids import AttemptId
 from ..planning.plan import JobVersion, Plan
 from ..planning.reuse import Judge
 from ..planning.trials import expand
-from ..results.folder import ResultsFolder
-from ..results.records import Execution, next_execution_number, read_plan
-from ..results.rows import Row
-from ..results.states import TrialStatus
-from ..results.trial import Trial
+from ..records.states import TrialStatus
+from ..records.trial import Trial
 from ..reuse.baselines import Baseline
 from ..reuse.judge import Present, RunJudge
+from ..store.executions import Execution, next_execution_number, read_plan
+from ..store.folder import ResultsFolder
+from ..tables.rows import Row
 from .batch import JobBatch
 from .environment import withheld_among, withheld_variables
 from .upstream_results import StoredUpstreamResults

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.deadline import Deadline
 from ..core.signals import handling, in_the_main_thread
-from ..results.stop_request import StopRequest
+from ..store.stop_request import StopRequest
 
 _SIGNALS_TO_GIVE_UP = 3
 _STOP_POLL_S = 0.25

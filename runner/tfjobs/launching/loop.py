@@ -7,28 +7,28 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import assert_never
 
-from ..analysis.summary import blocked_lines
 from ..core.errors import DiskFullError
 from ..core.notes import Note
 from ..planning import actions, events
 from ..planning.ids import AttemptId
 from ..planning.plan import Plan
 from ..planning.scheduler import Scheduler
-from ..results.plan_file import PlanWriter
-from ..results.provenance import write_provenance
-from ..results.records import Execution, every_execution
-from ..results.rows import current_rows
-from ..results.space import is_full
-from ..results.summary import blocked_among
-from ..results.trial import Trial
+from ..records.summary import blocked_among
+from ..records.trial import Trial
+from ..reporting.summary import blocked_lines
 from ..reuse.data_watch import DataWatch, change_note, changed_paths, fingerprints
 from ..reuse.judge import RunJudge
+from ..store.executions import Execution, every_execution
+from ..store.plan_file import PlanWriter
+from ..store.provenance import write_provenance
+from ..store.space import is_full
+from ..tables.rows import current_rows
 from .attempts import OpenAttempts
 from .history import Executions, last_attempt_id, log_decisions, observe
 from .interrupts import Interrupts
-from .live_report import LiveReport
-from .progress import Progress
-from .staging import Stager
+from .live.live_report import LiveReport
+from .live.progress import Progress
+from .starting.staging import Stager
 
 _TICK_S = 0.5
 _STARTS_AT_ONCE = 8

@@ -8,15 +8,15 @@ from tfjobs_worker.protocol import Request, read_record
 from ..executors import executor_for, exists
 from ..executors.base import Executor, Phase, Termination
 from ..planning.ids import AttemptId
-from ..results.cache import Cache
-from ..results.dataset import write_tables
-from ..results.folder import ResultsFolder
-from ..results.index import read_trials
-from ..results.records import Execution, every_execution, read_plan
-from ..results.rows import Row, current_rows
-from ..results.state_key import state_key
+from ..store.cache import Cache
+from ..store.executions import Execution, every_execution, read_plan
+from ..store.folder import ResultsFolder
+from ..store.index import read_trials
+from ..tables.dataset import write_tables
+from ..tables.rows import Row, current_rows
+from ..tables.state_key import state_key
+from .ending.judging import outcome_of
 from .history import Executions, last_attempt_id
-from .judging import outcome_of
 
 
 def read_rows(

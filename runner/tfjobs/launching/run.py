@@ -9,11 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from .. import executors
-from ..analysis.checks import run_checks
-from ..analysis.notes import notes_on
-from ..analysis.renames import Renames
-from ..analysis.report import write_report
-from ..analysis.summary import counts_of, failures_of
 from ..core.deadline import Deadline
 from ..core.errors import (
     EXIT_DEADLINE,
@@ -32,27 +27,32 @@ from ..files.own_output import remember_output_files
 from ..manifest import Manifest
 from ..planning.ids import next_launch_id
 from ..planning.plan import Plan
-from ..results.cache import Cache, CacheEntry
-from ..results.dataset import write_dataset
-from ..results.folder import ResultsFolder
-from ..results.index import StoredRuns, read_trials
-from ..results.owner import other_owner, record_owner, require_own_folder
-from ..results.records import every_execution, read_plan
-from ..results.rows import Row, by_job, current_rows
-from ..results.space import explaining_a_full_disk
-from ..results.state_key import state_key
-from ..results.summary import LaunchSummary
+from ..records.summary import LaunchSummary
+from ..reporting.history.checks import run_checks
+from ..reporting.history.renames import Renames
+from ..reporting.html.report import write_report
+from ..reporting.notes import notes_on
+from ..reporting.summary import counts_of, failures_of
 from ..reuse.data_watch import DataWatch
+from ..store.cache import Cache, CacheEntry
+from ..store.executions import every_execution, read_plan
+from ..store.folder import ResultsFolder
+from ..store.index import StoredRuns, read_trials
+from ..store.owner import other_owner, record_owner, require_own_folder
 from ..store.serialization import save
+from ..store.space import explaining_a_full_disk
+from ..tables.dataset import write_dataset
+from ..tables.rows import Row, by_job, current_rows
+from ..tables.state_key import state_key
 from .attempts import OpenAttempts
 from .batch import JobBatch, read_batch, require_runnable, results_for, take_snapshot
 from .conclusion import Conclusion, conclusion_entry, validity_of
 from .history import Executions, judge_for, log_decisions, make_plan
 from .interrupts import Interrupts, Stopped
+from .live.progress import Progress
 from .loop import LaunchLoop
-from .progress import Progress
 from .shortfall import shortfall
-from .staging import Stager
+from .starting.staging import Stager
 
 # A launch that ran fewer of the trials than this leaves it to the next one to index them.
 _MOST_UNINDEXED_SHARE = 0.1

@@ -4,10 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from ..analysis.checks import Checker
-from ..analysis.renames import Renames
-from ..analysis.text import values_text
-from ..analysis.winners import NoWinner, choose_winner
 from ..core.digest import digest
 from ..core.goals import Objective
 from ..files.data import DataScanner
@@ -15,12 +11,16 @@ from ..manifest import Job, Manifest
 from ..manifest.paths import on_host
 from ..planning.history import Run
 from ..planning.needs import Product
-from ..results import products
-from ..results.folder import ResultsFolder
-from ..results.records import Execution
-from ..results.rows import Row, current_rows
-from ..results.summary import CheckResult
-from ..results.trial import Trial
+from ..records.summary import CheckResult
+from ..records.trial import Trial
+from ..reporting.comparing.winners import NoWinner, choose_winner
+from ..reporting.history.checks import Checker
+from ..reporting.history.renames import Renames
+from ..reporting.text import values_text
+from ..store import products
+from ..store.executions import Execution
+from ..store.folder import ResultsFolder
+from ..tables.rows import Row, current_rows
 
 
 def _failure(results: Iterable[CheckResult]) -> str | None:

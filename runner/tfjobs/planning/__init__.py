@@ -2,5 +2,5 @@
 
 `scheduler` ties these together. It takes `events` and returns `actions`. Everything here is pure:
 it reads no file, clock or environment variable, and starts nothing. It may use `core`, and the
-records of `manifest` and `results`.
+records of `manifest`, `scoring` and `records`.
 """

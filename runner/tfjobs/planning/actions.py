@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tfjobs_worker.protocol import Pruning
 
-from ..results.trial import Input, Trial
+from ..records.trial import Input, Trial
 from .capacity import Size
 from .events import DataChanged
 from .ids import AttemptId

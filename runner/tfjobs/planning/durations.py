@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from ..core.digest import canonical
-from ..results.outcome import Outcome
-from ..results.states import AttemptStatus, TrialStatus
-from ..results.trial import Trial
+from ..records.outcome import Outcome
+from ..records.states import AttemptStatus, TrialStatus
+from ..records.trial import Trial
 from .history import History, Run
 
 _RUNS_REMEMBERED = 9

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..results.outcome import Outcome
+from ..records.outcome import Outcome
 from .history import Observation, ObservationKey
 from .ids import AttemptId
 from .plan import JobVersion

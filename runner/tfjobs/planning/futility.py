@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..core.digest import canonical
-from ..results.states import Cause
+from ..records.states import Cause
 from .history import Run
 from .plan import Plan
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..results.base_run import BaseRun, current_run
-from ..results.outcome import Outcome
-from ..results.scores import Metrics
-from ..results.trial import Trial
+from ..records.base_run import BaseRun, current_run
+from ..records.outcome import Outcome
+from ..records.trial import Trial
+from ..scoring.scores import Metrics
 from .capacity import Size
 from .ids import AttemptId
 

@@ -9,7 +9,7 @@ from ..core.groups import grouped
 from ..core.notes import Note
 from ..manifest import Job
 from ..manifest.needs import Need
-from ..results.trial import Values, varying_names
+from ..records.trial import Values, varying_names
 from .trials import value_sets
 
 _OTHER_WAYS = 'give the need "take": "best" or "all"'

@@ -16,11 +16,11 @@ from ..core.groups import grouped
 from ..manifest import Job
 from ..manifest.needs import Need
 from ..manifest.pipeline import in_running_order
-from ..results.states import TrialStatus
-from ..results.trial import UNDECIDED, Input, Trial, Values
+from ..records.states import TrialStatus
+from ..records.trial import UNDECIDED, Input, Trial, Values
 from .history import History, Run
 from .matching import Matcher
-from .search import RunningSearch
+from .searching.search import RunningSearch
 from .trials import value_sets
 
 

@@ -8,16 +8,16 @@ from ..core.digest import canonical
 from ..core.notes import Note
 from ..core.units import counted, format_duration
 from ..manifest.pipeline import in_running_order, reachable
-from ..results.states import Cause, TrialStatus
-from ..results.summary import BlockedTrials, blocked_among
-from ..results.trial import UNDECIDED, Trial, Values
+from ..records.states import Cause, TrialStatus
+from ..records.summary import BlockedTrials, blocked_among
+from ..records.trial import UNDECIDED, Trial, Values
 from ..reuse.versions import JobVersion as JobVersion
 from .history import History, Run
 from .needs import Dependencies, HeldSearch, UpstreamResults, what_was_given_differently
 from .retry import next_attempt
 from .reuse import Judge, keep_result, link
-from .sampling import propose
-from .search import RunningSearch, Sampler
+from .searching.sampling import propose
+from .searching.search import RunningSearch, Sampler
 from .trials import expand, repeats_of, value_sets
 
 # After these failures a run's checkpoints are still good, so the next run takes them over.

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from tfjobs_worker.protocol import ScriptEnding
 
 from ..manifest import Job
-from ..results.states import AttemptStatus, Cause
+from ..records.states import AttemptStatus, Cause
 from .durations import saved_progress
 from .history import PastAttempt
 

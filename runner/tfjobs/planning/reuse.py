@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from ..results.states import TrialStatus
-from ..results.trial import Trial
+from ..records.states import TrialStatus
+from ..records.trial import Trial
 from ..reuse.versions import Changes, JobVersion
 from .history import Run
 

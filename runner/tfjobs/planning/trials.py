@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..core.digest import canonical, digest
 from ..core.goals import Objective
 from ..manifest import Job
-from ..results.trial import Trial, Values
+from ..records.trial import Trial, Values
 
 
 def value_sets(job: Job) -> list[Values]:

@@ -11,8 +11,8 @@ from tfjobs_worker.protocol.cells import script_of
 
 from ..files.data import DataScan
 from ..manifest import Job
-from ..source.layout import Layout
-from ..source.routing import Routes
+from ..values.layout import Layout
+from ..values.routing import Routes
 
 _LINE = re.compile(r"(:|, cell \d+, line )\d+$")
 

@@ -19,10 +19,10 @@ from ..core.notes import Note
 from ..core.units import counted
 from ..files.data import DataScan, DataScanner
 from ..manifest import Job
-from ..results.folder import ResultsFolder
-from ..results.provenance import MIXED_STAMP, read_provenance, write_provenance
-from ..results.records import Execution
-from ..results.trial_record import save_trial
+from ..store.executions import Execution
+from ..store.folder import ResultsFolder
+from ..store.provenance import MIXED_STAMP, read_provenance, write_provenance
+from ..store.trial_record import save_trial
 from .versions import data_named
 
 _MARK = "data-unchecked.json"

@@ -9,10 +9,10 @@ from tfjobs_worker.protocol import Reads
 from tfjobs_worker.protocol.cells import script_of
 
 from ..files.snapshot import Edit, Snapshot, diff
-from ..results.folder import ResultsFolder
-from ..results.provenance import MIXED_STAMP, Provenance, read_provenance
-from ..source.project import MANIFEST_SUFFIXES, Project
-from ..source.routing import SEED
+from ..store.folder import ResultsFolder
+from ..store.provenance import MIXED_STAMP, Provenance, read_provenance
+from ..values.project import MANIFEST_SUFFIXES, Project
+from ..values.routing import SEED
 from .baselines import Baseline, Route
 from .footprint import Footprint
 from .python_text import code_digest

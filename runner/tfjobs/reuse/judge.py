@@ -14,14 +14,14 @@ from tfjobs_worker.protocol import Externals, Reads
 from ..core.notes import Note
 from ..core.units import counted
 from ..manifest import Job
-from ..results.base_run import BaseRun
-from ..results.folder import ResultsFolder
-from ..results.provenance import write_provenance
-from ..results.records import Execution
-from ..results.trial import Trial
-from ..source.project import Project
-from ..source.routing import SEED
+from ..records.base_run import BaseRun
+from ..records.trial import Trial
+from ..store.executions import Execution
+from ..store.folder import ResultsFolder
 from ..store.objects import Kind
+from ..store.provenance import write_provenance
+from ..values.project import Project
+from ..values.routing import SEED
 from .baselines import Acceptance, Baseline, RunNotes
 from .edits import NO_RECORD, Edits, Question, Use
 from .externals import ExternalFiles

@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 
-from ..source.parsing import parse
+from ..values.parsing import parse
 
 _LINE_NUMBERS = {"f_lineno", "co_firstlineno"}
 _LISTINGS = {"listdir", "scandir", "walk", "glob", "iglob", "rglob", "iterdir"}

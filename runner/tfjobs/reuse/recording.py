@@ -14,8 +14,8 @@ from tfjobs_worker.protocol.stamps import FOLDER, MISSING, listing_stamp
 from ..core.notes import Note
 from ..files.digests import Digests, digest_of
 from ..files.snapshot import Snapshot
-from ..results.folder import ResultsFolder
-from ..results.outcome import Outcome
+from ..records.outcome import Outcome
+from ..store.folder import ResultsFolder
 from ..store.objects import Kind
 from .baselines import Baseline
 from .externals import ExternalFiles, changes_to_what_was_read, path_of

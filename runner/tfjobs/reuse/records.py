@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from tfjobs_worker.protocol import write_atomically
 
 from ..files.snapshot import Snapshot, digest_of_bytes
-from ..results.code import LaunchedCode, snapshot_of
-from ..results.folder import ResultsFolder
-from ..results.records import Attempt, Execution
+from ..store.code import LaunchedCode, snapshot_of
+from ..store.executions import Attempt, Execution
+from ..store.folder import ResultsFolder
 from ..store.objects import Kind, id_of
 from ..store.serialization import load, save
 from .baselines import Baseline, RunNotes

@@ -9,8 +9,8 @@ from tfjobs_worker.protocol import Externals
 from ..core.digest import digest
 from ..files.snapshot import Edit
 from ..manifest import Job
-from ..results.folder import ResultsFolder
-from ..results.records import Execution, every_execution
+from ..store.executions import Execution, every_execution
+from ..store.folder import ResultsFolder
 from .externals import ExternalFiles, changes_to_what_was_read, edits_between
 from .records import Records, externals_of
 

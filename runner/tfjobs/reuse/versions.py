@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..files.snapshot import diff
 from ..manifest import Job
-from ..results.provenance import Provenance
+from ..store.provenance import Provenance
 
 _MOST_CHANGES_NAMED = 3
 

@@ -1,4 +1,5 @@
-"""The records that many runs share, each stored once under a digest.
+"""The results folder: its layout, its lock, its cache, and the reading and writing of records.
 
-It may use `core`.
+It stores how attempts ended, but `launching` decides that. It may use `records` and the layers
+below that.
 """

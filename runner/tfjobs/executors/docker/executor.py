@@ -14,7 +14,7 @@ from ...core.errors import MachineError
 from ...core.units import MIB
 from ...manifest import Job, Manifest
 from ...planning.capacity import Capabilities, Capacity
-from ...results.folder import ResultsFolder
+from ...store.folder import ResultsFolder
 from .. import machine
 from ..base import AttemptSpec, Finding, Level, Refusal, Runtime, Say
 from ..container import make_caches, refusals_in_a_container, variables_for_image

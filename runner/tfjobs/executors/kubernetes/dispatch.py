@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from ...results.states import Cause
+from ...records.states import Cause
 from ..base import Termination
 from .api import ApiError, Json
 from .connection import Connection, explained

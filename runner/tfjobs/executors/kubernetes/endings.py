@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ...results.states import Cause
+from ...records.states import Cause
 from ..base import Termination
 from .objects import RECEIVER, SENDER, TRIAL, Explained, Resource
 

@@ -20,9 +20,9 @@ from ...manifest.kubernetes import check_registry, check_store
 from ...manifest.paths import on_host
 from ...planning.capacity import Capabilities, Capacity, Size
 from ...planning.ids import AttemptId
-from ...results.folder import ResultsFolder
-from ...results.index import read_executions
-from ...results.records import every_execution
+from ...store.executions import every_execution
+from ...store.folder import ResultsFolder
+from ...store.index import read_executions
 from ..base import (
     AttemptSpec,
     Executor,

@@ -25,7 +25,7 @@ from tfjobs_worker.protocol.transport.shipments import (
 
 from ...core.digest import digest
 from ...files.tree import walk
-from ...results.folder import ResultsFolder
+from ...store.folder import ResultsFolder
 from ..base import AttemptSpec
 from ..worker_copy import copy_worker
 from .site import ClusterSite

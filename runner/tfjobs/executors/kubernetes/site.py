@@ -11,7 +11,7 @@ from pydantic import RootModel
 from tfjobs_worker.protocol.transport.shipments import Keys
 
 from ...core.errors import MachineError, UsageError
-from ...results.folder import ResultsFolder
+from ...store.folder import ResultsFolder
 from ...store.serialization import load, save
 from .objects import FOLDER_LABEL
 

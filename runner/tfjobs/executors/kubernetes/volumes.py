@@ -8,7 +8,7 @@ from tfjobs_worker.protocol.transport.shipments import ROOT, TRIALS
 
 from ...manifest import Job
 from ...manifest.paths import on_host
-from ...results.folder import ResultsFolder
+from ...store.folder import ResultsFolder
 from ..base import AttemptSpec
 from .pods import Mount
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ...results.states import Cause
+from ...records.states import Cause
 from ..base import Termination
 from .commands import Listed
 

@@ -11,7 +11,7 @@ from ...core.units import counted, format_size
 from ...manifest import Job, Manifest, Slurm
 from ...planning.capacity import Capabilities, Capacity
 from ...planning.ids import AttemptId
-from ...results.folder import ResultsFolder
+from ...store.folder import ResultsFolder
 from ..base import Finding, Level, Phase, QueueStatus, Refusal, Runtime, Say
 from ..docker.settings import client_variables, engine_variables
 from ..runner import Runner

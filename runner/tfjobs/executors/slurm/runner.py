@@ -12,7 +12,7 @@ from tfjobs_worker.protocol import AttemptFiles, ProcessExit, read_record
 from ...core.errors import MachineError
 from ...core.files import last_lines
 from ...manifest import Slurm
-from ...results.states import Cause
+from ...records.states import Cause
 from ..base import QueueStatus, Termination
 from ..container import container_name
 from ..runner import Runner, Task

@@ -7,10 +7,10 @@ from tfjobs_worker.protocol.stamps import stamp_at
 
 from ...executors import executor_for, exists
 from ...executors.base import Executor, Phase
-from ...results.folder import ResultsFolder
-from ...results.records import Execution, executions_of, names_in, read_plan
-from ...results.rows import Row, current_rows
-from ...results.trial import Trial
+from ...records.trial import Trial
+from ...store.executions import Execution, executions_of, names_in, read_plan
+from ...store.folder import ResultsFolder
+from ...tables.rows import Row, current_rows
 from ..history import last_attempt_id
 from ..reading import bring_up_to_date
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from ...analysis.text import label
 from ...core.terminal import printable
 from ...core.units import MIB, format_duration, format_estimate, format_size
-from ...results.records import Execution
+from ...reporting.text import label
+from ...store.executions import Execution
 from .standings import BestTrial, Position, Tally
 
 _SHORTEST_LABEL = 24

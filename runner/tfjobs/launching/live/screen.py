@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ...core.terminal import wants_colour
 from ...executors.base import Executor
-from ...results.records import Execution
+from ...store.executions import Execution
 from . import lines
 from .standings import Standings, Tally
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from ...core.goals import Goal, goal_of
 from ...executors.base import Executor
 from ...planning.ids import AttemptId
-from ...results.records import Execution
-from ...results.rows import Row
-from ...results.scores import default_among
-from ...results.states import TrialStatus
-from ...results.trial import Trial
+from ...records.states import TrialStatus
+from ...records.trial import Trial
+from ...scoring.scores import default_among
+from ...store.executions import Execution
+from ...tables.rows import Row
 from ..history import last_attempt_id
 from .journal_tail import JournalTail
 
@@ -52,7 +52,7 @@ class BestTrial:
 
 
 @dataclass
-class _Durations:
+class _TypicalDurations:
     count: int = 0
     total_s: float = 0.0
     most_models: int = 0
@@ -65,7 +65,7 @@ class _Durations:
 class Standings:
     def __init__(self, rows: Iterable[Row] = ()) -> None:
         self.leaders: dict[str, BestTrial] = {}  # By their job.
-        self._durations: dict[str, _Durations] = {}
+        self._durations: dict[str, _TypicalDurations] = {}
         self._tails: dict[AttemptId, JournalTail] = {}
         for row in rows:
             self.add(row)
@@ -74,7 +74,7 @@ class Standings:
         """Takes a finished trial into account. Any other row is passed over."""
         if row.execution is None or not row.status.is_done:
             return
-        durations = self._durations.setdefault(row.trial.job, _Durations())
+        durations = self._durations.setdefault(row.trial.job, _TypicalDurations())
         durations.count += 1
         durations.total_s += sum(outcome.duration_s for outcome in row.execution.outcomes)
         durations.most_models = max(durations.most_models, len(row.score.models))

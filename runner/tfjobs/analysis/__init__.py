@@ -1,4 +1,0 @@
-"""Turns rows of results into what people read: comparisons, checks, summaries and reports.
-
-It changes no record and starts no trial. It may use `results` and the layers below that.
-"""

@@ -1,0 +1,1 @@
+"""The commands that compare, report and export results."""

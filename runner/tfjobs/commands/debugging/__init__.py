@@ -1,0 +1,1 @@
+"""`tfjobs debug`, which runs one trial again."""

@@ -1,0 +1,265 @@
+"""Putting a trial together again from what the results folder says of it."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfjobs_worker.protocol import Request, write_record
+from tfjobs_worker.protocol.ignored import IGNORED_LIST, Ignored
+
+from ...core.errors import UsageError
+from ...files.data import DataScan, DataScanner
+from ...files.scan import Scan
+from ...launching.batch import JobBatch, read_batch
+from ...manifest import Job, load_manifest
+from ...manifest.data import DataAt
+from ...manifest.model import Resources, Software
+from ...manifest.paths import on_host
+from ...reuse.baselines import Baseline
+from ...store.code import DamagedCodeError, JobAccess, LaunchedCode, restore
+from ...store.executions import Execution, execution_folder
+from ...store.folder import ResultsFolder
+from ...store.migration import DataAliases, project_root_of
+from ...store.objects import Kind
+from ...store.owner import manifest_of
+from ...store.provenance import Provenance, read_provenance
+from ...values.handover import hand_over
+from ...values.layout import Layout, read_layout
+from ...values.project import Project, is_a_source, shared_paths
+from ...values.routing import Routes, route_job
+
+_OR_CURRENT = "--current runs the project as it is now, with the trial's values and seed."
+
+
+@dataclass(frozen=True)
+class Original:
+    """A trial that can be run again. Its job has only this trial's values, as `params`."""
+
+    job: Job
+    request: Request
+    root: Path
+    """Where the project is now, which the paths of `data` and `outputs` start from."""
+    code: Path
+    """A private copy of the project's files, without the values."""
+    layout: Layout
+    routes: Routes
+    data: dict[str, DataScan]
+    inputs: dict[str, Path]
+    """The files of the trials that it needs, by their place in the working folder."""
+    notes: list[str]
+    """How running it now differs from what the trial had."""
+    is_current: bool = False
+
+
+def as_it_ran(results: ResultsFolder, execution: Execution, into: Path) -> Original:
+    """Returns the trial with its own code, which is written `into` a new folder."""
+    request, store, lost = execution.attempts[-1].request, results.store, []
+    provenance = read_provenance(results, execution.trial.provenance_id)
+    if not provenance.run:
+        raise UsageError(f"the record of what {request.trial_id} ran is damaged. {_OR_CURRENT}")
+    root, job = _root_of(results, request), _job_of(results, execution, provenance)
+    if stored := store.get(Kind.LAUNCH, request.launch_id, LaunchedCode):
+        baseline = store.get(Kind.READS, request.baseline_id, Baseline)
+        try:
+            lost = restore(store, stored, root, into, baseline.imports if baseline else ())
+        except DamagedCodeError as part:
+            raise UsageError(
+                f"the stored code of {request.trial_id} is damaged: {part} is missing or has "
+                f"changed. {_OR_CURRENT}"
+            ) from None
+        sources = _sources_in(into)
+        with suppress(UsageError):  # The ignored files are never stored, so it gets today's.
+            write_record(into / IGNORED_LIST, _ignored_in(results, root, job))
+        layout = Layout(stored.import_folders, stored.renamed_packages)
+    else:
+        job, sources = _unchanged_project(results, job, provenance, root, into)
+        layout = read_layout(root, sources)
+    data = _scan_data(results, root, job)
+    notes = [
+        f"the data at {path} has changed since the trial ran."
+        for path, scan in data.items()
+        if scan.version != provenance.data[path]
+    ]
+    if lost := [name for name in lost if not name.endswith((".json", ".md", ".log"))]:
+        notes.append(
+            f"it has today's {', '.join(lost[:3])}{' and others' * (len(lost) > 3)}, since only "
+            "the files that a trial read are stored."
+        )
+    routes = _routes(sources, job, layout)
+    if execution.is_packed:  # The archive leaves the delivery out.
+        request = replace(request, delivery=hand_over(routes, request.values).delivery)
+    return Original(
+        job, request, root, into, layout, routes, data, _inputs_of(results, execution), notes
+    )
+
+
+def with_current_code(results: ResultsFolder, execution: Execution, into: Path) -> Original:
+    """Returns the trial's values and seed, with the project and the job's keys as they are now."""
+    trial, request = execution.trial, execution.attempts[-1].request
+    if batch := _current_batch(results, trial.job):
+        job, root, project = batch.jobs[trial.job].job, batch.manifest.root, batch.project
+        only_these: dict[str, object] = {
+            "params": trial.values,
+            "grid": {},
+            "cases": [{}],
+            "search": None,
+        }
+        job, layout = job.model_copy(update=only_these), batch.layout
+    else:  # It came from `tfjobs run` or from Python, or its job has gone.
+        provenance = read_provenance(results, trial.provenance_id)
+        if not provenance.run:
+            raise UsageError(f"neither the results nor a manifest says what {trial.id} runs.")
+        job, root = _job_of(results, execution, provenance), _root_of(results, request)
+        project = _read_project(results, root, job)
+        layout = read_layout(root, project.sources)
+    routes = _routes(project.copy_to(into).sources, job, layout)
+    request = replace(
+        request,
+        target=job.target,
+        function=job.function,
+        unclaimed=routes.left_to_flags(trial.values),
+        delivery=hand_over(routes, request.values).delivery,
+        remedies=list(job.remedies),
+        secret_names=job.pass_env,
+    )
+    data = _scan_data(results, root, job)
+    return Original(
+        job,
+        request,
+        root,
+        into,
+        layout,
+        routes,
+        data,
+        _inputs_of(results, execution),
+        [],
+        is_current=True,
+    )
+
+
+def _current_batch(results: ResultsFolder, job: str) -> JobBatch | None:
+    path = manifest_of(results)
+    if path is None or not path.is_file():
+        return None
+    manifest = load_manifest(path)
+    manifest.document.raise_problems()
+    return read_batch(manifest, results, [job]) if job in manifest.indices else None
+
+
+def _root_of(results: ResultsFolder, request: Request) -> Path:
+    """Returns the project's folder, which may have been moved along with the results."""
+    manifest, recorded = manifest_of(results), project_root_of(results, request)
+    if manifest and (manifest.is_file() or not recorded.is_dir()):
+        return manifest.parent
+    return recorded
+
+
+def _job_of(results: ResultsFolder, execution: Execution, provenance: Provenance) -> Job:
+    request, access = execution.attempts[-1].request, _access_of(results, execution)
+    placed = [DataAt.model_construct(path=p, at=at) for at, p in (provenance.data_at or {}).items()]
+    plain = [path for path in provenance.data if path not in (entry.path for entry in placed)]
+    return Job.model_construct(
+        name=execution.trial.job,
+        run=provenance.run,
+        params=execution.trial.values,
+        args=provenance.args or [],
+        config=provenance.config,
+        data_entries=[*plain, *placed],
+        outputs=access.outputs,
+        network=access.network,
+        env=provenance.env,
+        pass_env=request.secret_names,
+        resources=Resources.model_construct(gpus=request.gpus),
+        remedies=provenance.remedies,
+        software=Software.model_construct(**provenance.software),
+    )
+
+
+def _access_of(results: ResultsFolder, execution: Execution) -> JobAccess:
+    request = execution.attempts[-1].request
+    stored = results.store.get(Kind.LAUNCH, request.launch_id, LaunchedCode)
+    if stored and execution.trial.job in stored.jobs:
+        return stored.jobs[execution.trial.job]
+    root = project_root_of(results, request)
+    within = (path for path in request.outputs if Path(path).is_relative_to(root))
+    relative = {path: os.path.relpath(path, root) for path in within}
+    return JobAccess([relative.get(path, path) for path in request.outputs], network=True)
+
+
+def _inputs_of(results: ResultsFolder, execution: Execution) -> dict[str, Path]:
+    inputs = {}
+    for taken in execution.trial.inputs:
+        inputs[taken.place] = results.trials / taken.folder
+        run = Execution(
+            taken.run, execution_folder(results, taken.trial_id, taken.run), execution.trial
+        )
+        if run.cleaned_mark.exists() or not run.folder.exists():
+            raise UsageError(
+                f"the files that the trial had at {taken.place}, from run {taken.run} of "
+                f"{taken.trial_id}, have been removed. Launch again, and debug the new run."
+            )
+    return inputs
+
+
+def _read_project(results: ResultsFolder, root: Path, job: Job) -> Project:
+    if not root.is_dir():
+        raise UsageError(f"the project was in {root}, which is no longer there.")
+    return Project.read(root, {results.path}, [job.run], jobs=[job])
+
+
+def _ignored_in(results: ResultsFolder, root: Path, job: Job) -> Ignored:
+    return (
+        Scan(root, {results.path}, *shared_paths(root, [job])).ignored
+        if root.is_dir()
+        else Ignored()
+    )
+
+
+def _unchanged_project(
+    results: ResultsFolder, job: Job, provenance: Provenance, root: Path, into: Path
+) -> tuple[Job, dict[str, bytes]]:
+    """Copies the project for a trial whose code was not kept, if that is still the same code."""
+    batch = None
+    with suppress(UsageError):  # Today's mistakes are no concern of this trial.
+        batch = _current_batch(results, job.name)
+    if batch:  # It knows all that trials get no copy of.
+        project, today = batch.project, batch.jobs[job.name].job
+        job = job.model_copy(update={"network": today.network, "outputs": today.outputs})
+    else:
+        project = _read_project(results, root, job)
+    project = project.copy_to(into)
+    then, now = provenance.files, project.digests_for(job.run)
+    if changed := sorted(n for n in then.keys() | now.keys() if then.get(n) != now.get(n)):
+        raise UsageError(
+            "these results do not have the trial's code: an earlier release made them, or `clean` "
+            f"has removed it. The project has changed since, in {', '.join(changed[:3])}"
+            f"{' and others' * (len(changed) > 3)}. {_OR_CURRENT}"
+        )
+    return job, project.sources
+
+
+def _sources_in(folder: Path) -> dict[str, bytes]:
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and is_a_source(path.name, path.stat().st_size)
+    }
+
+
+def _routes(sources: dict[str, bytes], job: Job, layout: Layout) -> Routes:
+    routes = route_job(sources, job, layout)
+    problems = [f"{name}: {problem}" for name, problem in routes.problems.items()]
+    if problem := routes.entry_problem or next(iter(problems), None):
+        raise UsageError(f"the trial's values cannot be given to this code. {problem}")
+    return routes
+
+
+def _scan_data(results: ResultsFolder, root: Path, job: Job) -> dict[str, DataScan]:
+    for path in job.data:
+        if not os.path.exists(on_host(root, path)):
+            raise UsageError(
+                f"the trial's data is no longer at {on_host(root, path)}. Put it back."
+            )
+    scanner = DataScanner(root, results.path, known_as=DataAliases(results).known_as)
+    return scanner.scan(job.data, job.outputs)

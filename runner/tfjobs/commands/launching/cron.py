@@ -1,0 +1,128 @@
+"""`tfjobs cron`: print a crontab line that launches a manifest as the current shell would."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ... import executors
+from ...core.deadline import Deadline, parse_time
+from ...core.digest import digest
+from ...core.errors import UsageError
+from ...launching.batch import read_batch, results_for
+from ...launching.run import Options
+from ...manifest import load_manifest
+from ...reporting.history.retention import Retention
+from ...store.owner import require_own_folder
+from ..output import echo, say
+
+_LONGEST_COMMAND = 990  # Debian's cron rejects a longer one.
+_LONGEST_PATH = 240  # In characters, of which each may take four bytes.
+# Cron gives a command none of the login environment.
+_CARRIED_OVER = (
+    *("KERAS_HOME", "XDG_CACHE_HOME"),
+    *("TFJOBS_BASE_IMAGE", "TFJOBS_BUILD_NETWORK", "CUDA_VISIBLE_DEVICES"),
+)
+
+
+def schedule(at: str) -> str:
+    """Returns cron's five fields for a time of day, or the fields themselves if they were given."""
+    if time := parse_time(at):
+        return f"{time.minute} {time.hour} * * *"
+    if re.fullmatch(r"([\d*/,-]+ +){3}[\w*/,-]+ +[\w*/,-]+", at.strip()):
+        return " ".join(at.split())
+    raise UsageError(f'--at takes a time such as 02:30, or five fields such as "0 3 * * 1": {at!r}')
+
+
+def quote(word: str) -> str:
+    """Quotes a word for the shell and for cron, to which % ends the command even within quotes."""
+    if "\n" in word or "\r" in word:
+        raise UsageError(f"a crontab line cannot hold a line break, as in {word!r}; rename it")
+    # Crons differ on a backslash before a backslash or %, so none is left next to one.
+    return shlex.quote(word).replace("\\", "\\''").replace("%", "\\%")
+
+
+def crontab_line(at: str, engine: Mapping[str, str], arguments: Sequence[str]) -> str:
+    variables = {name: os.environ[name] for name in _CARRIED_OVER if name in os.environ}
+    settings, lines_before = [], []
+    for name, value in {**engine, **variables}.items():
+        pieces = _pieces_of(value) if name.endswith("PATH") else {}
+        lines_before += [f'{alias}="{piece}"' for alias, piece in pieces.items()]
+        joined = "".join(f"${alias}" for alias in pieces)
+        settings.append(f'{name}="{joined}"' if pieces else f"{name}={quote(value)}")
+    words = [sys.executable, "-P", "-m", "tfjobs", "launch", *arguments]
+    command = " ".join([*settings, *map(quote, words)])
+    if len(command.encode()) > _LONGEST_COMMAND:
+        raise UsageError("the command is too long for cron; move --on-finish into a script")
+    return "\n".join([*lines_before, f"{schedule(at)} {command}"])
+
+
+def _pieces_of(search_path: str) -> dict[str, str]:
+    """Returns variables that hold a long search path between them, or none for a short one.
+
+    They go on lines of their own, and are named by their content so that no other entry sees a
+    change. A cluster's modules easily make a path that is longer than a whole command may be.
+    """
+    if len(search_path) <= _LONGEST_PATH or re.search(r'["\r\n]', search_path):
+        return {}
+    pieces = re.findall(f".{{1,{_LONGEST_PATH}}}", search_path)
+    return {f"TFJOBS_{digest([n, piece], 6)}": piece for n, piece in enumerate(pieces)}
+
+
+def _as_arguments(flags: Mapping[str, object]) -> Iterator[str]:
+    """Yields the words of a command line from which click would parse these values."""
+    for name, given in flags.items():
+        for value in given if isinstance(given, tuple) else filter(None, [given]):
+            yield f"--{name.replace('_', '-')}"
+            if value is not True:
+                yield str(value)
+
+
+def run(manifest: Path, at: str, quiet: bool, **flags: Any) -> None:
+    if flags["keep_results"]:
+        raise UsageError(
+            "with --keep-results every night would pass over new code and data. "
+            "Give it to one `tfjobs launch`; what that keeps stays kept."
+        )
+    deadline = None if flags["deadline"] is None else Deadline.parse(flags["deadline"])
+    if flags["clean"] is not None:
+        Retention.parse(flags["clean"])  # A mistake shows now, and not at night.
+    given = {name: flags[name] for name in flags.keys() - {"on_finish", "deadline", "clean"}}
+    options = Options(**given, deadline=deadline)
+    loaded = load_manifest(manifest)
+    results = results_for(loaded, options.out)
+    jobs = [planned.job for planned in read_batch(loaded, results, options.only).jobs.values()]
+    if options.out is None:
+        require_own_folder(results, loaded.path)
+    executor = executors.executor_for(executors.resolve(options.executor, results), results, loaded)
+    # Cron runs in another folder and environment, so these two are settled now.
+    flags.update(executor=executor.name, out=options.out and results.path)
+    arguments = [str(loaded.path), "--quiet", *_as_arguments(flags)]
+    echo(crontab_line(at, executor.cron_variables(), arguments))
+    kept = [job.name for job in jobs if job.max_age is None and not job.upstream]
+    if kept and not options.fresh:
+        say(
+            f"warning: finished trials of {', '.join(kept)} will be skipped each night unless "
+            'code or data changes. To train again regardless, add --fresh or "max_age": "20h".',
+            err=True,
+        )
+    if deadline and options.fresh:
+        say(
+            "warning: --fresh begins every trial again each night, so one that the deadline "
+            'stops never goes on. "max_age": "20h" in place of it keeps the checkpoints.',
+            err=True,
+        )
+    if deadline and "TZ" in os.environ and parse_time(flags["deadline"]):
+        say(
+            "warning: cron does not inherit TZ, so --at and --deadline are in the machine's time "
+            "zone, not this shell's",
+            err=True,
+        )
+    if secrets := sorted({name for job in jobs for name in job.pass_env}):
+        say(
+            f"warning: set {', '.join(secrets)} in the crontab; cron does not inherit them",
+            err=True,
+        )

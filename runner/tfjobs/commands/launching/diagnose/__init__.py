@@ -1,0 +1,114 @@
+"""`tfjobs diagnose`: name what leaks in a job, and measure the remedies that could bear on it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from tfjobs_worker.protocol.measurements.readings import Reading
+
+from ....core.errors import UsageError
+from ....core.terminal import printable
+from ....launching.live.progress import Progress
+from ....manifest import load_manifest
+from ....manifest.model import Remedy
+from ....store.serialization import to_plain
+from ...output import say, to_json
+from .culprits import FEWEST_READINGS, NEGLIGIBLE_MIB, Culprit, LeakFinding, find_culprits, steps_of
+from .display import culprits_text, measurements_text, plot
+from .measuring import Bench, Measurement
+from .remedies import best_combination, figures_of, recommend, worth_trying
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `diagnose` found. `--json` prints these fields."""
+
+    job: str
+    culprits: list[Culprit]
+    """The largest is first."""
+    step: str | None
+    """The step of `mib_per_step`: an epoch, a round, a fit or a batch, if any was probed."""
+    measurements: list[Measurement]
+    """The first is without any remedy."""
+    remedies: list[str]
+    """The remedies that are recommended."""
+    recommendation: str
+    plot: str | None
+    """There is none if the trial had too few epochs to compare remedies."""
+
+
+class _LeakSearch(NamedTuple):
+    findings: list[LeakFinding]
+    steps: Sequence[Reading]
+    plain: Measurement
+
+
+def _search(bench: Bench, tell: Callable[[str], None]) -> _LeakSearch:
+    """Looks within fits, and then between them if the first run saw too few of them."""
+
+    def probe() -> _LeakSearch:
+        readings, plain = bench.probe()
+        steps = steps_of(readings)
+        return _LeakSearch(find_culprits(steps, plain.levels) if steps else [], steps, plain)
+
+    within = probe()
+    fits = {step.repeated_fit for step in within.steps} - {None}
+    if within.findings or not 0 < len(fits) < FEWEST_READINGS:
+        return within
+    tell("Too few fits ran to show a leak between them. Now each stops after one epoch.")
+    bench.has_short_fits = True
+    between = probe()
+    bench.has_short_fits = bool(between.findings)
+    return between if between.findings else within
+
+
+def diagnose(bench: Bench, remedies: Sequence[str], tell: Callable[[str], None]) -> Diagnosis:
+    """Tells of the culprits as soon as they are known, and then tries remedies."""
+    findings, steps, plain = _search(bench, tell)
+    if not steps and plain.mib_per_epoch is None:
+        raise UsageError(f"{bench.job.name} cannot be diagnosed: {plain.problem}")
+    culprits = [finding.culprit for finding in findings]
+    unit = "fit" if bench.has_short_fits else steps[0].unit if steps else None
+    tell(culprits_text(findings, unit) if unit else "The probed run failed, so no line is named.")
+    if plain.mib_per_epoch is None:
+        if not culprits:
+            raise UsageError(f"{bench.job.name} cannot be diagnosed further: {plain.problem}")
+        advice = f"No remedy could be measured, since {plain.problem}."
+        return Diagnosis(bench.job.name, culprits, unit, [plain], [], advice, None)
+
+    if not remedies and plain.mib_per_epoch > NEGLIGIBLE_MIB:
+        remedies = worth_trying(findings, steps[-1]) if steps else get_args(Remedy)
+    found = [plain, *bench.measure({name: [name] for name in remedies})]
+    if len(best := best_combination(figures_of(found))) > 1:
+        found += bench.measure({"combined": best})
+    picture = bench.results.path / "diagnosis.png"
+    plot(figures_of(found), picture)
+    best, advice = recommend(figures_of(found))
+    if culprits and not best:
+        advice = "No remedy helped." if found[1:] else "It grows too slowly to compare remedies."
+        advice += f" The change to make is at {culprits[0].where}." if culprits[0].where else ""
+    elif steps and not remedies and plain.mib_per_epoch > NEGLIGIBLE_MIB:
+        advice = (
+            "No leak showed in this run. Memory rose, but nothing was allocated steadily, "
+            "as when an array that was made beforehand is filled."
+        )
+    return Diagnosis(bench.job.name, culprits, unit, found, best, advice, str(picture))
+
+
+def run(manifest: Path, as_json: bool, remedies: Sequence[str], **options: Any) -> None:
+    loaded = load_manifest(manifest)
+    if unknown := set(remedies) - set(get_args(Remedy)):
+        raise UsageError(
+            f"{min(unknown)!r} is not a remedy. They are {', '.join(get_args(Remedy))}."
+        )
+    progress = Progress(sys.stderr if as_json else sys.stdout)
+    found = diagnose(Bench(loaded, progress, **options), remedies, progress.say)
+    if as_json:
+        say(to_json(to_plain(found)))
+    elif found.plot:
+        table = measurements_text(found.measurements)
+        say(printable(f"{table}\n\n{found.recommendation}\nPlot: {found.plot}"))
+    else:
+        say(printable(found.recommendation))

@@ -1,0 +1,141 @@
+"""`tfjobs launch`: run what is not yet done."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...core.deadline import Deadline
+from ...core.errors import EXIT_INTERRUPTED, MachineError, TfjobsError
+from ...launching.interrupts import Interrupts
+from .. import streams
+from ..output import echo, say, to_json
+
+# Slow imports wait until signals are handled, so that an early Ctrl-C is reported like any other.
+if TYPE_CHECKING:
+    from ...manifest import Manifest
+    from ...records.summary import LaunchSummary
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """An error that ended the command, before or after the launch had a summary."""
+
+    exit_status: int
+    error: str
+
+
+def run(
+    manifest: Path,
+    quiet: bool,
+    on_finish: str | None,
+    as_json: bool,
+    *,
+    load: Callable[[], Manifest] | None = None,
+    advice: Callable[[str], str] = lambda _: "",
+    afterwards: Callable[[LaunchSummary], None] | None = None,
+    **options: Any,
+) -> int:
+    """Launches the manifest, prints how it ended, and returns the exit status.
+
+    `load` makes the manifest, in place of reading it. `advice` returns what is to follow an error
+    or the summary's notes, and `afterwards` prints more after the summary.
+    """
+    streams.carry_on_without_output()
+    interrupts = Interrupts(hang_up=True)
+    summary, failure, interrupted = None, None, False
+    with interrupts.counted():  # No signal may come between the launch and its report.
+        try:
+            with interrupts.raised():
+                summary = _run(load or manifest, options, interrupts, quiet=quiet, as_json=as_json)
+            _print_summary(summary, advice, quiet=quiet, as_json=as_json)
+            if afterwards and not (quiet or as_json):
+                afterwards(summary)
+        except KeyboardInterrupt:
+            failure, interrupted = _Failure(EXIT_INTERRUPTED, "interrupted"), True
+        except TfjobsError as error:
+            failure = _Failure(error.exit_status, f"{error}{advice(str(error))}")
+        except Exception as error:
+            traceback.print_exc()
+            fault = f"a fault in tfjobs itself ended the launch: {error!r}"
+            failure = _Failure(MachineError.exit_status, fault)
+        ending = failure or summary
+        assert ending is not None
+        if ending.error is not None:
+            say(f"tfjobs: {ending.error}", err=True)
+        if on_finish:
+            document = _as_plain(summary) if summary else {"manifest": str(manifest)}
+            document |= asdict(failure) if failure else {}
+            document |= {"interrupted": True} if interrupted else {}
+            _notify(on_finish, to_json(document))
+    return ending.exit_status
+
+
+def _as_plain(summary: LaunchSummary) -> Any:
+    from ...store.serialization import to_plain
+
+    return to_plain(summary)
+
+
+def _run(
+    manifest: Path | Callable[[], Manifest],
+    options: dict[str, Any],
+    interrupts: Interrupts,
+    *,
+    quiet: bool,
+    as_json: bool,
+) -> LaunchSummary:
+    if options.get("deadline") is not None:  # This comes first, so that the slow imports count.
+        options = options | {"deadline": Deadline.parse(options["deadline"])}
+
+    from ...launching.live.progress import Progress
+    from ...launching.run import Options, run_launch
+    from ...manifest import load_manifest
+
+    progress = Progress(None if quiet else sys.stderr if as_json else sys.stdout)
+    loaded = manifest() if callable(manifest) else load_manifest(manifest)
+    if (keep := options.get("clean")) is not None:
+        from ...core.units import format_size
+        from ...reporting.history.retention import Retention
+        from ..reading.clean import before_a_launch
+
+        if freed := before_a_launch(loaded, options["out"], Retention.parse(keep)):
+            progress.say(f"Removed {format_size(freed)} of old runs")
+    chosen = {name: value for name, value in options.items() if name != "clean"}
+    return run_launch(loaded, Options(**chosen), progress, interrupts)
+
+
+def _print_summary(
+    summary: LaunchSummary, advice: Callable[[str], str], *, quiet: bool, as_json: bool
+) -> None:
+    from ...reporting.summary import as_text
+
+    if as_json:
+        echo(to_json(_as_plain(summary)))
+        # A closed pipe is no failure. After any other error, the reader has half a document.
+        if (error := streams.failure(1)) and not isinstance(error, BrokenPipeError):
+            raise MachineError(
+                f"the summary could not be written to standard output: {error.strerror}. "
+                f"The results are intact in {summary.results}."
+            )
+    elif summary.exit_status or not quiet:
+        errors = (failure.error or "" for failure in summary.failures)
+        text = as_text(summary) + advice("\n".join([*errors, *summary.notes]))
+        say(text.strip() if quiet else text)
+
+
+def _notify(command: str, summary_json: str) -> None:
+    out, err = (None if streams.is_usable(number) else subprocess.DEVNULL for number in (1, 2))
+    given = summary_json.encode()
+    try:
+        status = subprocess.run(command, shell=True, input=given, stdout=out, stderr=err).returncode
+    except OSError as error:
+        say(f"tfjobs: the --on-finish command could not be started: {error.strerror}", err=True)
+        return
+    if status:
+        say(f"tfjobs: the --on-finish command exited with status {status}", err=True)

@@ -1,0 +1,165 @@
+"""`tfjobs run`: a sweep with no manifest, which ends with its table."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...core.errors import UsageError
+from ..output import say
+from . import launch
+
+# Slow imports wait until `launch` handles signals.
+if TYPE_CHECKING:
+    from ...core.goals import Goal
+    from ...manifest import Manifest
+    from ...records.summary import LaunchSummary
+    from ...store.folder import ResultsFolder
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The words and flags that stand in for a manifest."""
+
+    script: str
+    values: Sequence[str]
+    repeats: int
+    data: Sequence[str]
+    pass_env: Sequence[str]
+    keys: Sequence[str]
+
+
+def run(save: Path | None, metric: str | None, goal: Goal | None, **options: Any) -> int:
+    """Launches the sweep, prints its table, and returns the exit status of the launch."""
+    sweep = Sweep(**{field.name: options.pop(field.name) for field in fields(Sweep)})
+    return launch.run(
+        Path(sweep.script),
+        load=lambda: _manifest(sweep, save, options["out"]),
+        advice=_advice,
+        afterwards=lambda summary: _print_table(summary, metric, goal),
+        **options,
+    )
+
+
+def _advice(message: str) -> str:
+    from ...manifest.inline import advice_on_flags
+
+    return advice_on_flags(message)
+
+
+def _manifest(sweep: Sweep, save: Path | None, out: Path | None) -> Manifest:
+    from ...launching.batch import read_batch, results_for
+    from ...manifest.inline import manifest_from, set_key
+
+    if save:
+        _require_savable(save)
+    job = _job(sweep)
+    for word in sweep.keys:
+        set_key(job, word)
+    bare = manifest_from({"jobs": [job]}, "command line")
+    bare.document.raise_problems()
+    values = _values(sweep.values, bare, results_for(bare, out)).items()
+    params = {name: each[0] for name, each in values if len(each) == 1}
+    grid = {name: each for name, each in values if len(each) > 1}
+    stated = job.pop("software", {})
+    keys = {"run": job["run"], "params": params, "grid": grid}
+    content: dict[str, Any] = {"jobs": [{key: item for key, item in keys.items() if item} | job]}
+    if software := _software(bare, stated):
+        content = {"software": software, **content}
+    manifest = manifest_from(content, "command line")
+    manifest.document.raise_problems()
+    if save:
+        read_batch(manifest, results_for(manifest, out))  # A sweep with a mistake is not saved.
+        # The name keeps the saved manifest in the same results folder.
+        text = json.dumps({"name": manifest.name, **content}, indent=2, ensure_ascii=False)
+        save.write_text(f"{text}\n", "utf-8")
+    return manifest
+
+
+def _job(sweep: Sweep) -> dict[str, Any]:
+    if sweep.script.endswith((".json", ".jsonc")):
+        raise UsageError(f"`run` takes a script. For a manifest: tfjobs launch {sweep.script}")
+    keys = {
+        "run": sweep.script,
+        "repeats": sweep.repeats,
+        "data": list(map(_data_entry, sweep.data)),
+        "pass_env": list(dict.fromkeys(sweep.pass_env)),
+    }
+    return {key: value for key, value in keys.items() if value}
+
+
+def _values(words: Sequence[str], bare: Manifest, results: ResultsFolder) -> dict[str, list[Any]]:
+    """Returns each name's values, each of the type that its destination takes."""
+    from tfjobs_worker.protocol import plain_name
+
+    from ...manifest.inline import Takes, ValueKind, parse_value, split_values
+    from ...store.executions import read_plan
+    from ...values.value_kinds import kinds_of
+    from ..setup.init import sources_for
+
+    [job], typed = bare.jobs, split_values(words)
+    if not typed:
+        return {}
+    if not job.function and len(set(map(plain_name, typed))) == len(typed):
+        # With `lr` after `LR`, the table is to have one column, and equal trials are to be reused.
+        earlier = (trial for trial in read_plan(results) if trial.job == job.name)
+        spellings = {plain_name(name): name for trial in earlier for name in trial.values}
+        typed = {spellings.get(plain_name(name), name): texts for name, texts in typed.items()}
+    # A value may name a config file, which has the keys that other values go to.
+    as_text = ValueKind(Takes.FLAG_TEXT)
+    grid = {n: [parse_value(n, text, as_text) for text in texts] for n, texts in typed.items()}
+    sources, layout = sources_for(bare.root, job.run)
+    kinds = kinds_of(sources, job.model_copy(update={"grid": grid}), layout)
+    return {n: [parse_value(n, text, kinds.get(n)) for text in texts] for n, texts in typed.items()}
+
+
+def _software(bare: Manifest, stated: dict[str, Any]) -> dict[str, Any]:
+    """Returns what `--set` has stated, with the other packages that the code needs."""
+    from ...manifest.requirements import TENSORFLOW_NAMES, parse_requirement
+    from ..setup.init import software_for
+
+    [job] = bare.jobs
+    if job.software.image:
+        return stated
+    named = {package.name for package in job.software.packages}
+    named |= {*TENSORFLOW_NAMES, "keras"} if job.software.tensorflow else set()
+    found = software_for(bare.root, job.run).get("requirements", [])
+    others = [
+        text for text in found if not (item := parse_requirement(text)) or item.name not in named
+    ]
+    requirements = [*others, *job.software.requirements]
+    return stated | ({"requirements": requirements} if requirements else {})
+
+
+def _data_entry(word: str) -> str | dict[str, str]:
+    path, _, at = word.partition("=")
+    # A folder's own name may hold the sign, as in year=2024.
+    return {"path": path, "at": at} if at and not os.path.exists(word) else word
+
+
+def _require_savable(path: Path) -> None:
+    if path.exists():
+        raise UsageError(f"{path} exists already. Move it away, or give --save another name.")
+    # Under another suffix it would count as a file of the project, and so rerun every trial.
+    if path.suffix != ".json" or path.absolute().parent.resolve() != Path.cwd():
+        raise UsageError(
+            "--save takes a .json file in this folder, since a manifest's paths start from its "
+            f"own. Try --save {path.stem or 'sweep'}.json."
+        )
+
+
+def _print_table(summary: LaunchSummary, metric: str | None, goal: Goal | None) -> None:
+    from ...launching.reading import read_rows
+    from ...reporting.comparing import tables
+    from ...reporting.comparing.comparison import compare, numeric_metrics
+    from ...store.folder import ResultsFolder
+
+    rows = read_rows(ResultsFolder(Path(summary.results)))[0]
+    if numeric_metrics(rows):  # Otherwise the summary has said why there are none.
+        # What the script got from a library is its score, unless it has a test score as well.
+        metric = metric or compare(rows, None, goal, ()).alternative
+        say(f"\n{tables.text(compare(rows, metric, goal, ()))}")

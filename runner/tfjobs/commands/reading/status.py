@@ -1,0 +1,52 @@
+"""`tfjobs status`: show what is done, running and failed."""
+
+from pathlib import Path
+
+from ...core.errors import UsageError
+from ...launching.live.lines import metrics_line, position_cells
+from ...launching.live.standings import Standings
+from ...launching.reading import owner_of, read_rows
+from ...records.states import TrialStatus
+from ...records.summary import blocked_among
+from ...reporting.summary import blocked_lines, counts_of, counts_text, failure_lines, failures_of
+from ...reporting.text import label
+from ...store.owner import locate_results
+from ...store.serialization import to_plain
+from ..output import echo, say, to_json
+from .watch import watch
+
+
+def run(target: Path | None, out: Path | None, as_json: bool, watching: bool = False) -> None:
+    if as_json and watching:
+        raise UsageError("--json prints one document, so it does not go with --watch.")
+    results = locate_results(target, out)
+    rows = watch(results) if watching else read_rows(results)[0]
+    launching = results.is_locked()
+    running = [row.execution for row in rows if row.execution and row.status == TrialStatus.RUNNING]
+    counts, failures = counts_of(rows), failures_of(results, rows)
+    standings = Standings(rows if running else ())
+    positions = [standings.position(e, owner_of(results, e)) for e in running]
+    blocked = blocked_among(row.trial for row in rows)
+    if as_json:
+        places = {e.trial.id: to_plain(now) for e, now in zip(running, positions, strict=True)}
+        trials = [
+            {"trial_id": r.trial.id, "job": r.trial.job, "repeat": r.trial.repeat}
+            | {"values": r.trial.values, "status": r.status, **places.get(r.trial.id, {})}
+            for r in rows
+        ]
+        state = {"results": str(results.path), "launching": launching, "counts": counts}
+        state |= {"blocked": list(map(to_plain, blocked))}
+        echo(to_json(state | {"trials": trials, "failures": list(map(to_plain, failures))}))
+        return
+    say(counts_text(counts))
+    for execution, now in zip(running, positions, strict=True):
+        epoch, memory, limit, *times = position_cells(execution, now)
+        cells = [label(execution.trial), epoch, f"{memory} {limit}", *times, metrics_line(now, 100)]
+        say(f"running: {'  '.join(filter(None, cells))}")
+    if queued := [row.execution for row in rows if row.execution and row.is_queued]:
+        queue = owner_of(results, queued[0]).capabilities.queue_name
+        say(f"{len(queued):,} of the pending wait in {queue}.")
+    if (running or queued) and not launching:
+        say("No launcher is watching. `tfjobs launch` takes over, and `tfjobs stop` ends them.")
+    for line in (*failure_lines(failures, with_logs=False), *blocked_lines(blocked)):
+        say(line)

@@ -1,0 +1,1 @@
+"""What happens when an attempt ends: judging it, explaining a failure, and storing both."""

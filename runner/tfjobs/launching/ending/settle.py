@@ -1,0 +1,52 @@
+"""Settling an attempt: storing its outcome, before anything of it is removed."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from tfjobs_worker.protocol import write_metrics
+
+from ...core.files import remove_tree
+from ...records.outcome import Outcome
+from ...store.executions import Execution, checksum
+from ...store.serialization import save
+from .secrets import without_secrets
+
+
+def settle(execution: Execution, outcome: Outcome, watched_since: float) -> None:
+    """Stores the outcome of the execution's last attempt, whose files have been fetched.
+
+    `watched_since` is when this launcher began to watch attempts.
+    """
+    attempt = execution.attempts[-1]
+    files, outcome = attempt.files, without_secrets(execution, outcome)
+    if outcome.facts.damaged:
+        files.journal.unlink(missing_ok=True)
+        files.memory.unlink(missing_ok=True)
+    # A short attempt writes no Parquet file, and that of a killed one lags behind its journal.
+    if _rows_in(files.metrics) != outcome.metric_rows:
+        write_metrics(files)
+    written = (path for path in (files.metrics, files.memory) if path.exists())
+    outcome = replace(outcome, checksums={path.name: checksum(path) for path in written})
+    (execution.files if outcome.is_gathered else execution.work_dir).mkdir(
+        parents=True, exist_ok=True
+    )
+    files.log.touch()
+    teardown_s = max(0.0, time.time() - max(outcome.finished_at, watched_since))
+    outcome = replace(outcome, teardown_s=teardown_s)
+    save(files.outcome, outcome, durable=True)
+    attempt.outcome, attempt.is_queued = outcome, False
+    files.journal.unlink(missing_ok=True)
+    files.reads.unlink(missing_ok=True)
+    if outcome.status.is_done:
+        remove_tree(execution.checkpoints)
+
+
+def _rows_in(parquet: Path) -> int | None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return int(pq.read_metadata(parquet).num_rows)
+    except (OSError, pa.ArrowException):
+        return None

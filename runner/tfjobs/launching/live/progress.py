@@ -1,0 +1,94 @@
+"""What a launch shows while it runs: a live table on a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING
+
+from ...core.terminal import can_draw_on, printable
+from ...core.units import format_duration, format_size
+from ...executors.base import Executor, Phase
+from ...planning.ids import AttemptId
+from ...planning.retry import NextAttempt, Reason
+from ...records.states import TrialStatus
+from ...records.trial import Trial
+from ...reporting.text import headline_metric, label
+from ...store.executions import Execution
+from ...tables.rows import Row
+from .standings import Standings, Tally
+
+if TYPE_CHECKING:
+    from .screen import Screen
+
+
+class Progress:
+    """Writes to the stream, or nowhere if there is none. No failure to write ends a launch."""
+
+    def __init__(self, stream: IO[str] | None) -> None:
+        self._stream = stream
+        self._screen: Screen | None = None
+        self._delay_reason: str | None = None
+        self._total = self._done = self._failed = 0
+        self._standings = Standings()
+
+    def begin(self, total: int, rows: Callable[[], Iterable[Row]] = tuple) -> None:
+        """`rows` gives the trials as they stand, some of which earlier launches have finished."""
+        self._total = total
+        self._done = self._failed = 0  # `diagnose` launches several times.
+        if total and self._stream and can_draw_on(self._stream):
+            from .screen import Screen
+
+            self._screen, self._standings = Screen(self._stream), Standings(rows())
+
+    def expect(self, trials: int) -> None:
+        """Sets the number of trials that have yet to finish, after the plan has changed."""
+        self._total = self._done + trials
+
+    def end(self) -> None:
+        if self._screen:
+            self._screen.close()
+            self._screen = None
+
+    def say(self, text: str) -> None:
+        with suppress(OSError, ValueError):  # ValueError is what a closed file raises.
+            if self._screen:
+                self._screen.print_above(printable(text))
+            elif self._stream:
+                print(printable(text), file=self._stream, flush=True)
+
+    def finished(self, trial: Trial, execution: Execution) -> None:
+        self._done += 1
+        self._failed += execution.status == TrialStatus.FAILED
+        cause, _ = execution.failure
+        took = format_duration(sum(outcome.duration_s for outcome in execution.outcomes))
+        row = Row(trial, execution)
+        self._standings.add(row)
+        result = f"({cause})" if cause else headline_metric(row)
+        count = f"[{self._done:{len(str(self._total))}}/{self._total}]"
+        self.say(f"{count} {execution.status:9} {label(execution.trial)}  {result}  {took}")
+
+    def retrying(self, execution: Execution, following: NextAttempt) -> None:
+        outcome = execution.outcomes[-1]
+        what = {
+            Reason.RESUME: "going on",
+            Reason.MORE_MEMORY: f"trying again with {format_size(following.memory)}",
+            Reason.MORE_GPU: f"trying again with {following.gpus:g} of a card",
+            Reason.START_OVER: "starting over without recycling",
+            Reason.START_LOOPS_OVER: "starting over, to recycle only in and between fits",
+            Reason.RETRY: "trying again",
+        }[following.reason]
+        self.say(f"{label(execution.trial)}: {outcome.cause or outcome.status}, {what}")
+
+    def say_why_delayed(self, reason: str | None) -> None:
+        """Says why attempts are waiting, unless that was the last reason given."""
+        if reason and reason != self._delay_reason:
+            self.say(reason)
+        self._delay_reason = reason
+
+    def show(self, started: Mapping[AttemptId, Execution], executor: Executor) -> None:
+        """Redraws the live table, if there is one and that is due."""
+        if self._screen and self._screen.is_due:
+            running = [e for a, e in started.items() if executor.phase(a) != Phase.QUEUED]
+            tally = Tally(self._total, self._done, self._failed, len(started) - len(running))
+            self._screen.draw(tally, running, self._standings, lambda _: executor)

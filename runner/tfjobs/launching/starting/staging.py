@@ -1,0 +1,231 @@
+"""Setting up an attempt: its folders and its request in the results, and the executor's staging."""
+
+import itertools
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, cached_property
+
+from tfjobs_worker.protocol import Request, plain_name, write_record
+
+from ...core.deadline import Deadline
+from ...core.files import remove_tree
+from ...core.notes import Note
+from ...executors.base import AttemptSpec, Executor, Runtime, Say
+from ...manifest import Job
+from ...manifest.paths import on_host
+from ...planning.actions import CreateRun, StartAttempt
+from ...planning.capacity import Capacity, Size
+from ...planning.packing import gpu_memory_cap_mib
+from ...records.states import AttemptStatus
+from ...reuse.python_text import why_tracking_would_disturb
+from ...reuse.records import inherit_reads
+from ...store.claims import record_claims
+from ...store.code import JobAccess, LaunchedCode
+from ...store.executions import Attempt, Execution, execution_folder
+from ...store.folder import ResultsFolder
+from ...store.objects import Kind
+from ...store.provenance import write_provenance
+from ...store.trial_record import save_trial
+from ...values.handover import hand_over
+from ...values.routing import SEED
+from ..batch import JobBatch
+from ..ending.judging import DISTURBED
+from ..environment import trial_environment
+from .access import attempt_spec
+from .linked_inputs import LinkedInputs
+from .versions import Versions
+
+_TRACKING_SWITCH = "TFJOBS_TRACK_READS"
+_EPOCHS_BETWEEN_RECYCLES = 5  # For the remedy "recycle", unless the job says when to recycle.
+
+
+class Stager:
+    """Stages the attempts of one launch. `step_limit` cuts each trial short, for `diagnose`."""
+
+    def __init__(
+        self,
+        batch: JobBatch,
+        results: ResultsFolder,
+        executor: Executor,
+        launch_id: str,
+        step_limit: int | None,
+        deadline: Deadline | None = None,
+    ) -> None:
+        self.batch, self.results, self.executor = batch, results, executor
+        self.runtimes: dict[str, Runtime] = {}  # Of the jobs that have been prepared.
+        self.notes: list[Note] = []  # For the summary.
+        self._launch_id, self._step_limit = launch_id, step_limit
+        self._versions = Versions(batch, results)
+        self._deadline, self._sequence = deadline, itertools.count()
+        self._baseline_id, self._why_untracked = cache(self._store_baseline), cache(self._untracked)
+        self._linked_inputs = LinkedInputs(batch, results)
+
+    def set_up(self) -> None:
+        """Stores the code and each job's provenance, and creates its `outputs` folders."""
+        self._keep_code()
+        if problem := self._versions.git.problem:  # Asked while the copy is new.
+            self.notes.append(Note("git-unreadable", problem))
+        for planned in self.batch.jobs.values():
+            write_provenance(self.results, planned.provenance)
+            record_claims(self.results, planned.job.name, self.executor.claims_of(planned.job))
+            for written in planned.job.outputs:
+                on_host(self.batch.manifest.root, written).mkdir(exist_ok=True)
+
+    def _keep_code(self) -> None:
+        layout = self.batch.layout
+        jobs = {n: JobAccess(p.job.outputs, p.job.network) for n, p in self.batch.jobs.items()}
+        code = LaunchedCode(self._contents_id, layout.folders, layout.renamed, jobs)
+        self.results.store.put(Kind.LAUNCH, code, self._launch_id)
+
+    @cached_property
+    def _contents_id(self) -> str:
+        return self.results.store.put(Kind.READS, self.batch.project.snapshot)
+
+    def _store_baseline(self, job: str, provenance_id: str, _data_folders: tuple[str, ...]) -> str:
+        baseline = self.batch.baseline(job, provenance_id, self._contents_id)
+        return self.results.store.put(Kind.READS, baseline)
+
+    def _untracked(self, job: str) -> str | None:
+        """Returns why the job's trials must run without seccomp, if they must."""
+        planned = self.batch.jobs[job]
+        if planned.job.env.get(_TRACKING_SWITCH) == "0":
+            return f"its `env` sets {_TRACKING_SWITCH} to 0"
+        return why_tracking_would_disturb(self.batch.project.sources, planned.routes.imports)
+
+    def prepare(self, job: str, say: Say) -> None:
+        """Has the executor build what the job's trials run in, unless it has done so."""
+        if job not in self.runtimes:
+            self.runtimes[job] = self.executor.prepare(self.batch.jobs[job].job, say)
+
+    def create_run(self, action: CreateRun, earlier_runs: Iterable[Execution]) -> Execution:
+        folder = execution_folder(self.results, action.trial.id, action.number)
+        new = Execution(action.number, folder, action.trial)
+        self._versions.list_data_of(action.trial)
+        new.folder.mkdir(parents=True)
+        save_trial(new.record, action.trial)
+        for earlier in earlier_runs:
+            if earlier.number == action.checkpoints_from and earlier.checkpoints.exists():
+                inherit_reads(new, earlier)
+                earlier.checkpoints.rename(new.checkpoints)
+        return new
+
+    def stage(self, start: StartAttempt, execution: Execution) -> None:
+        """Stages the attempt and stores its request. From then on it counts as running."""
+        _clear_files(execution)
+        if start.inputs != execution.trial.inputs:
+            execution.trial = replace(execution.trial, inputs=start.inputs)
+            save_trial(execution.record, execution.trial)
+        had_loops = not (execution.attempts and execution.attempts[-1].request.loops_declined)
+        if not start.takes_checkpoints or (start.loops_declined and had_loops):
+            remove_tree(execution.checkpoints)
+        files = execution.attempt_files(start.attempt.number)
+        files.folder.mkdir(exist_ok=True)
+        request = self.executor.stage(self._spec(start, execution))
+        write_record(files.request, request)
+        execution.attempts.append(Attempt(start.attempt.number, files, request))
+
+    def _spec(self, start: StartAttempt, execution: Execution) -> AttemptSpec:
+        planned, root = self.batch.jobs[start.job], self.batch.manifest.root
+        job, trial, size = planned.job, execution.trial, start.size
+        values = dict(trial.values)
+        if SEED not in map(plain_name, values):
+            values[SEED] = trial.seed
+        handover = hand_over(planned.routes, values)
+        folders = tuple(scan.folders for scan in planned.data.values())
+        steps_done = sum(outcome.facts.steps for outcome in execution.outcomes)
+        step_limit = None if job.name in self.batch.drawn_in else self._step_limit
+        was_disturbed = any(outcome.facts.was_disturbed for outcome in execution.outcomes)
+        request = Request(
+            trial_id=trial.id,
+            identity=trial.identity,
+            launch_id=self._launch_id,
+            sequence=next(self._sequence),
+            requested_at=time.time(),
+            target=job.target,
+            function=job.function,
+            values=values,
+            unclaimed=planned.routes.left_to_flags(trial.values),
+            delivery=handover.delivery,
+            seed=trial.seed,
+            secret_names=job.pass_env,
+            metrics_file=job.metrics.file,
+            metric_patterns=job.metrics.patterns,
+            remedies=list(job.remedies),
+            cpus=size.cpus,
+            memory_limit=size.memory,
+            timeout_s=start.timeout_s,
+            gpus=size.gpus,
+            gpu_ids=list(size.gpu_ids),
+            gpu_memory_mib=_gpu_memory_cap(size, self.executor.capacity()) if size.gpus else None,
+            forked=job.isolation == "fork",
+            pruning=start.pruning,
+            baseline_id=self._baseline_id(job.name, planned.version.provenance_id, folders),
+            reads_unknown_because=DISTURBED if was_disturbed else self._why_untracked(job.name),
+            git_commit=self._versions.git.commit,
+            git_dirty=self._versions.git.is_dirty,
+            deadline_at=self._deadline.timestamp if self._deadline else None,
+            step_limit=step_limit and max(1, step_limit - steps_done),
+            # `attempt_spec` fills in the rest.
+            executor="",
+            image=None,
+            work_dir="",
+            read_only=[],
+            outputs=[],
+        )
+        if start.takes_checkpoints:
+            folder = str(execution.checkpoints.relative_to(self.results.trials))
+            request = _with_checkpoints(request, job, start, folder)
+        shared = tuple(on_host(root, path) for path in (*job.data, *job.outputs))
+        mounts_data = self.executor.capabilities.mounts_data
+        return attempt_spec(
+            start.attempt,
+            request,
+            planned,
+            self.batch.layout,
+            self.executor,
+            self.runtimes[job.name],
+            env=trial_environment(job, size.cpus),
+            snapshot=self.results.snapshot,
+            rewritten=handover.files,
+            inputs={taken.place: self.results.trials / taken.folder for taken in trial.inputs},
+            input_mounts=self._linked_inputs.mounts(trial.inputs, shared) if mounts_data else {},
+            frozen=self.batch.scanner.frozen,
+        )
+
+
+def _with_checkpoints(request: Request, job: Job, start: StartAttempt, folder: str) -> Request:
+    assert job.recycle is not None
+    every = job.recycle.every_epochs
+    if "recycle" in job.remedies and not (every or job.recycle.above):
+        every = _EPOCHS_BETWEEN_RECYCLES
+    return replace(
+        request,
+        checkpoint_dir=folder,
+        loops_declined=start.loops_declined,
+        checkpoint_every_s=job.checkpoints.every,
+        checkpoint_disk_cap=job.checkpoints.max_disk,
+        recycle_when_full=not start.memory_can_grow,
+        recycle_every=every,
+        recycle_above=job.recycle.above,
+    )
+
+
+def _gpu_memory_cap(size: Size, capacity: Capacity) -> int | None:
+    """Returns the cap for a trial that shares a GPU, and None for any other."""
+    shared = (gpu for gpu in capacity.gpus if gpu.id in size.gpu_ids and size.gpus < 1)
+    return next((gpu_memory_cap_mib(gpu, size.gpus) for gpu in shared), None)
+
+
+def _clear_files(execution: Execution) -> None:
+    """Empties the run's `files` for its next attempt.
+
+    A failed attempt's files are moved into its own folder. A recycled attempt's are removed, since
+    its checkpoint restores them.
+    """
+    if execution.attempts and execution.outcomes[-1].status != AttemptStatus.RECYCLED:
+        kept = execution.attempts[-1].files.folder / "files"
+        if not kept.exists() and any(execution.files.glob("*")):
+            shutil.move(execution.files, kept)
+    remove_tree(execution.files)

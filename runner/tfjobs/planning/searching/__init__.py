@@ -1,0 +1,1 @@
+"""Searches: which values to try next, and which trials to stop early."""

@@ -1,0 +1,1 @@
+"""Comparing the trials of one launch: ranks, winners and the parameters that matter."""

@@ -1,0 +1,241 @@
+"""Ranking settings by a metric."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from ...core import averages
+from ...core.digest import canonical
+from ...core.errors import UsageError
+from ...core.goals import Goal, goal_of
+from ...core.groups import grouped
+from ...records.trial import Values, varying_names
+from ...scoring.scores import default_among
+from ...tables.rows import Row
+from ..text import remark_on_scores, values_text
+
+Cell = float | str  # A cell holds a score, or a word that says why there is none.
+
+
+@dataclass(frozen=True)
+class ScoredSetting:
+    """One combination of a job's values, with the score of each repeat."""
+
+    job: str
+    values: Values
+    rows: list[Row]
+    repeats: dict[int, Cell]
+
+    @property
+    def scores(self) -> list[float]:
+        return [cell for cell in self.repeats.values() if not isinstance(cell, str)]
+
+    def partials(self, metric: str) -> dict[int, float]:
+        """Returns what the repeats that have not succeeded had reached.
+
+        A repeat that stands for several trials, as under `--by`, has no such number.
+        """
+        trials = Counter(row.trial.repeat for row in self.rows)
+        return {
+            row.trial.repeat: float(value)
+            for row in self.rows
+            if trials[row.trial.repeat] == 1
+            and isinstance(value := row.partial.get(metric), int | float)
+        }
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.scores) == len(self.repeats)
+
+    @property
+    def mean(self) -> float | None:
+        return averages.mean(self.scores) if self.scores else None
+
+    @property
+    def spread(self) -> float | None:
+        return averages.spread(self.scores) if len(self.scores) > 1 else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Settings ranked by one metric."""
+
+    metric: str
+    goal: Goal
+    goal_is_a_guess: bool
+    parameters: list[str]
+    settings: list[ScoredSetting]  # The best comes first.
+    alternative: str | None = None
+    """A score from a library that may be a better one to rank by than the default."""
+
+    @property
+    def remark(self) -> str | None:
+        """A warning that some scores are only those of a trial's last model, and any advice."""
+        remark = remark_on_scores([row for setting in self.settings for row in setting.rows])
+        advice = self.alternative and (
+            f"The script also got {self.alternative} from a library. "
+            f"To rank by it, give --metric {self.alternative}."
+        )
+        return " ".join(filter(None, [remark, advice])) or None
+
+    @property
+    def close_rivals(self) -> list[ScoredSetting]:
+        """The settings that trail the first by less than the pooled spread of the two's repeats.
+
+        Only a setting with two repeats or more, all of them scored, can be judged.
+        """
+        first, *others = self.settings
+        return [other for other in others if _is_within_the_spread(first, other)]
+
+    @property
+    def close_call(self) -> str | None:
+        """A warning that the order of the leaders may be chance."""
+        rivals = self.close_rivals
+        if not rivals:
+            return None
+        first, rival = self.settings[0], rivals[0]
+        gap, spread = _gap(first, rival), _pooled_spread(first, rival)
+        pair = f"{_name(first, rival)} and {_name(rival, first)}"
+        more = f" In all, {len(rivals):,} settings are that close to the first." * (len(rivals) > 1)
+        if not gap:
+            return f"{pair} have the same mean.{more}"
+        return (
+            f"{pair} differ by {gap:.2g}, less than their repeats do (std {spread:.2g}), "
+            f"so their order may be chance.{more}"
+        )
+
+    def best_row(self, setting: ScoredSetting) -> Row:
+        """Returns the repeat of a setting that scored best."""
+        scored = [
+            (c, row) for row in setting.rows if not isinstance(c := cell(row, self.metric), str)
+        ]
+        return (max if self.goal == "max" else min)(scored, key=lambda pair: pair[0])[1]
+
+
+def _name(setting: ScoredSetting, other: ScoredSetting) -> str:
+    """Returns what tells a setting from another."""
+    differing = {
+        name: value
+        for name, value in setting.values.items()
+        if name not in other.values or canonical(value) != canonical(other.values[name])
+    }
+    job = setting.job if setting.job != other.job or not differing else ""
+    return f"{job} {values_text(differing)}".strip()
+
+
+def _gap(first: ScoredSetting, second: ScoredSetting) -> float:
+    return abs(averages.mean(first.scores) - averages.mean(second.scores))
+
+
+def _pooled_spread(first: ScoredSetting, second: ScoredSetting) -> float:
+    return math.hypot(averages.spread(first.scores), averages.spread(second.scores)) / math.sqrt(2)
+
+
+def _is_within_the_spread(first: ScoredSetting, second: ScoredSetting) -> bool:
+    if not all(setting.is_complete and len(setting.scores) > 1 for setting in (first, second)):
+        return False
+    gap = _gap(first, second)
+    return gap == 0 or gap < _pooled_spread(first, second)
+
+
+def cell(row: Row, metric: str) -> Cell:
+    """Returns the trial's score, or a word for why it has none, such as its cause of failure."""
+    if not row.has_succeeded:
+        return (row.execution and row.execution.failure.cause) or row.status
+    value = row.metrics.get(metric)
+    if not isinstance(value, int | float):
+        return "none"
+    return float(value) if math.isfinite(value) else str(value)
+
+
+def numeric_metrics(rows: Iterable[Row]) -> list[str]:
+    """Returns the names that the trials have recorded numbers for, whether or not as scores."""
+    found = {n: None for row in rows for n, v in row.reached.items() if not isinstance(v, str)}
+    return list(found)
+
+
+def varying_parameters(rows: Sequence[Row]) -> list[str]:
+    return varying_names([row.trial.values for row in rows])
+
+
+def known_name(name: str, prefix: str, known: Sequence[str], what: str) -> str:
+    """Returns the known name that the user means, with or without its column prefix."""
+    for candidate in (name, name.removeprefix(prefix)):
+        if candidate in known:
+            return candidate
+    near = get_close_matches(name, known, n=1)
+    advice = f"Did you mean {near[0]!r}?" if near else f"They have: {', '.join(known) or 'none'}."
+    raise UsageError(f"the trials have no {what} {name!r}. {advice}")
+
+
+def default_metric(rows: Sequence[Row]) -> tuple[str | None, Goal | None]:
+    """Returns the objective of a search, or else the likeliest metric with no goal."""
+    # A name that only a job's unfinished trials have would leave its finished ones unranked.
+    scored = {row.trial.job for row in rows if row.metrics}
+    known = numeric_metrics(row for row in rows if row.metrics or row.trial.job not in scored)
+    objectives = (row.trial.objective for row in rows if row.trial.objective)
+    likeliest = default_among(known, (row.training for row in rows))
+    recorded = numeric_metrics(rows)
+    return next((o for o in objectives if o.metric in recorded), (likeliest, None))
+
+
+def compare(
+    rows: Sequence[Row], metric: str | None, goal: Goal | None, by: Sequence[str]
+) -> Comparison:
+    """Ranks the settings. `by` names the parameters to group by, averaging over the others."""
+    default, its_goal = default_metric(rows)
+    alternative = None if metric else _alternative_to(default or "", rows)
+    metric = known_name(metric, "metric_", numeric_metrics(rows), "metric") if metric else default
+    if metric is None:
+        raise UsageError("no trial has recorded a metric yet. `tfjobs status` shows why.")
+    names = list({name: None for row in rows for name in row.trial.values})
+    if len(by) == 1 and by[0] in ("min", "max") and by[0] not in names:
+        goal, by = "min" if by[0] == "min" else "max", ()
+    goal = goal or (its_goal if metric == default else None) or goal_of(metric)
+    chosen = [known_name(name, "param_", names, "parameter") for name in by if name != "job"]
+
+    shared = chosen if by else names
+    groups = grouped(rows, lambda row: (row.trial.job, canonical(_values(row, shared))))
+    settings = [_setting(group, metric, shared) for group in groups.values()]
+    sign = 1 if goal == "min" else -1
+    # A setting with failed repeats must not outrank one whose repeats all succeeded.
+    settings.sort(key=lambda s: (not s.scores, not s.is_complete, sign * (s.mean or 0)))
+    parameters = chosen if by else varying_parameters(rows)
+    return Comparison(metric, goal or "max", goal is None, parameters, settings, alternative)
+
+
+def _alternative_to(default: str, rows: Sequence[Row]) -> str | None:
+    trainings = [row.training for row in rows if row.training]
+    computed = {name for training in trainings for name in training.get("computed", ())}
+    is_chosen = any(r.trial.objective for r in rows) or any("declared" in t for t in trainings)
+    if is_chosen or default in computed or default.startswith("test_"):
+        return None
+    scores = numeric_metrics(row for row in rows if row.has_succeeded)
+    return default_among([name for name in scores if name in computed], trainings)
+
+
+def repeats_of(rows: Iterable[Row]) -> list[list[Row]]:
+    """Returns the rows of each setting."""
+    return list(grouped(rows, lambda row: (row.trial.job, canonical(row.trial.values))).values())
+
+
+def setting_of(repeats: list[Row], metric: str) -> ScoredSetting:
+    return _setting(repeats, metric, list(repeats[0].trial.values))
+
+
+def _values(row: Row, names: Sequence[str]) -> Values:
+    return {name: row.trial.values[name] for name in names if name in row.trial.values}
+
+
+def _setting(rows: list[Row], metric: str, names: Sequence[str]) -> ScoredSetting:
+    cells: dict[int, list[Cell]] = defaultdict(list)
+    for row in rows:
+        cells[row.trial.repeat].append(cell(row, metric))
+    repeats = {
+        repeat: next((c for c in group if isinstance(c, str)), None)
+        or averages.mean([float(c) for c in group])
+        for repeat, group in sorted(cells.items())
+    }
+    return ScoredSetting(rows[0].trial.job, _values(rows[0], names), rows, repeats)

@@ -1,0 +1,1 @@
+"""Comparing launches: what changed, whether checks hold, and which runs to keep."""

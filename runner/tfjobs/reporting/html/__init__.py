@@ -1,0 +1,1 @@
+"""`report.html`: its data, and in `page/` the scripts that draw it."""

@@ -1,0 +1,165 @@
+"""What the report holds of single trials: their curves, memory and models."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from typing import Any
+
+from tfjobs_worker.protocol import read_samples
+
+from ...core.units import MIB
+from ...records.states import TrialStatus
+from ...store.executions import Execution
+from ...tables.columns import as_text
+from ...tables.rows import Row
+from ..comparing.comparison import ScoredSetting
+from ..curves import points_of
+
+# These keep the file small and quick, whatever the size of the batch.
+_MOST_TRIALS = 150
+_MOST_REPEATS = 20
+_MOST_ROWS = 500_000
+_MOST_POINTS = 200
+_MOST_CURVES = 32
+_MOST_MODELS = 500
+_MOST_MODELS_IN_ALL = 5000
+_MOST_MODEL_COLUMNS = 16
+_JOURNAL_BYTES_FOR_A_ROW = 25
+
+
+def number(value: Any) -> float | None:
+    """Returns the value with the digits that a page needs, or None if it is no finite number."""
+    try:
+        is_one = isinstance(value, int | float) and math.isfinite(value)
+    except OverflowError:
+        return None
+    return float(f"{value:.7g}") if is_one else None
+
+
+def parameter(value: Any) -> Any:
+    """Returns a number that JavaScript can hold as it is, and anything else as text."""
+    is_a_number = type(value) in (int, float) and abs(value) < 2**53
+    return value if is_a_number else as_text(value)
+
+
+def details(rankings: Sequence[Sequence[ScoredSetting]]) -> dict[str, Any]:
+    """Returns the details of some trials by their ids, given each job's settings, best first."""
+    found, rows_left, models_left = {}, _MOST_ROWS, _MOST_MODELS_IN_ALL
+    for row in _chosen(rankings):
+        execution = row.execution
+        assert execution is not None
+        size = _metric_rows(execution)
+        fits = size <= rows_left
+        rows_left -= size * fits
+        models = _models(row, min(_MOST_MODELS, models_left))
+        models_left -= len(models["rows"])
+        found[row.trial.id] = {
+            "curves": _curves(row) if fits else None,
+            "memory": _memory(execution),
+            "models": models,
+        }
+    return found
+
+
+def _chosen(rankings: Sequence[Sequence[ScoredSetting]]) -> list[Row]:
+    """Returns the best settings' trials, and a share each of the running, leaking and failed.
+
+    The jobs take turns. A setting's repeats are taken in their own order, since a band over only
+    the best of them would flatter it.
+    """
+
+    def ran(rows: Iterable[Row]) -> list[Row]:
+        return [row for row in rows if row.execution and row.execution.reported_attempt]
+
+    settings = [setting for turn in zip_longest(*rankings) for setting in turn if setting]
+    every = ran(row for setting in settings for row in setting.rows)
+    best = ran(row for setting in settings for row in setting.rows[:_MOST_REPEATS])
+    share = _MOST_TRIALS // 6
+    special = (
+        [row for row in every if row.status == TrialStatus.RUNNING][:share]
+        + [row for row in every if row.leak and row.leak.mib_per_step][:share]
+        + [row for row in every if row.status == TrialStatus.FAILED][:share]
+    )
+    unique = {row.trial.id: row for row in (*best[:share], *special, *best, *every)}
+    return list(unique.values())[:_MOST_TRIALS]
+
+
+def _metric_rows(execution: Execution) -> int:
+    """Returns how many values it has recorded, which is an estimate while it runs."""
+    if attempt := execution.open_attempt:
+        with suppress(OSError):
+            return attempt.files.journal.stat().st_size // _JOURNAL_BYTES_FOR_A_ROW
+    return max((outcome.metric_rows for outcome in execution.outcomes), default=0)
+
+
+def thinned(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Returns a few hundred of the points, with the last, the extremes and the first NaN.
+
+    The stride is a power of two, so that repeats of unequal length keep the same epochs.
+    """
+    if len(points) <= _MOST_POINTS:
+        return list(points)
+    stride = 2 ** math.ceil(math.log2(len(points) / _MOST_POINTS))
+    finite = [index for index, (_, y) in enumerate(points) if math.isfinite(y)]
+    kept = {*range(0, len(points), stride), len(points) - 1}
+    kept.add(next((index for index, (_, y) in enumerate(points) if not math.isfinite(y)), 0))
+    kept.update(end(finite, key=lambda index: points[index][1], default=0) for end in (min, max))
+    return [points[index] for index in sorted(kept)]
+
+
+def _curves(row: Row) -> list[dict[str, Any]]:
+    curves: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+    for phase, name, step, value, _ in points_of(row):
+        if phase == "log" and name.startswith("val_"):
+            phase, name = "log_val", name[4:]
+        if phase != "test" and (len(curves) < _MOST_CURVES or (name, phase) in curves):
+            curves[name, phase].append((step, value))
+    return [
+        {"name": name, "phase": phase, "points": [(x, number(y)) for x, y in thinned(points)]}
+        for (name, phase), points in curves.items()
+    ]
+
+
+def _memory(execution: Execution) -> list[dict[str, Any]]:
+    attempts, began = [], 0.0
+    for attempt in execution.attempts:
+        samples = thinned([(s.elapsed_s, s.mib) for s in read_samples(attempt.files.memory)])
+        outcome = attempt.outcome
+        ended = began + (outcome.duration_s if outcome else samples[-1][0] if samples else 0)
+        attempts.append(
+            {
+                "points": [(round(began + seconds, 2), round(mib, 1)) for seconds, mib in samples],
+                "span": (began, ended),
+                "limit": attempt.request.memory_limit / MIB,
+                "ending": outcome and (outcome.cause or outcome.status),
+            }
+        )
+        began = ended
+    return attempts
+
+
+def _models(row: Row, most: int) -> dict[str, Any]:
+    """Returns the first of a trial's models, if it trained several."""
+    every = row.score.models
+    models = every[:most] if len(every) > 1 else []
+    names = (n for model in models for n, v in model["metrics"].items() if not isinstance(v, str))
+    metrics = list(dict.fromkeys(names))[:_MOST_MODEL_COLUMNS]
+    rows = [
+        {
+            "values": {n: parameter(v) for n, v in {**model["used"], **model["loop"]}.items()},
+            "scores": [number(model["metrics"].get(name)) for name in metrics],
+            "finished": model["finished"],
+        }
+        for model in models
+    ]
+    scores = [number(row.metrics.get(name)) for name in metrics]
+    return {
+        "total": len(every),
+        "rule": row.score.rule,
+        "isPartial": not row.has_succeeded,
+        "metrics": metrics,
+        "scores": scores,
+        "rows": rows,
+    }

@@ -1,0 +1,203 @@
+"""Warnings and advice for a launch's summary, about things that are not failures."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from ..core.digest import canonical
+from ..core.groups import grouped
+from ..core.notes import Note
+from ..core.units import MIB, counted, format_duration, format_size
+from ..manifest import Job
+from ..records.states import Cause, TrialStatus
+from ..records.trial import Trial
+from ..scoring.scores import ScoreRule, doubtful_loops
+from ..tables.rows import Row
+from .text import remark_on_scores
+
+_MANY_TRIALS = 8
+
+
+def notes_on(job: Job, rows: Sequence[Row], *, can_fork: bool) -> Iterator[Note]:
+    """Yields the notes about one job's trials. `can_fork` says whether the executor can."""
+    succeeded = [row for row in rows if row.status == TrialStatus.SUCCEEDED]
+    yield from _best_taken(job, rows)
+    # A step that prepares or publishes has no score to record.
+    makes_files = job.dependents or (job.upstream and job.outputs)
+    if silent := [row for row in succeeded if not (row.metrics or makes_files)]:
+        yield Note(
+            "no-metrics",
+            f"{counted(len(silent), 'trial')} recorded no metrics. Keras's fit and evaluate are "
+            "recorded automatically; in a custom loop, call tfjobs_worker.log(loss=...), or give "
+            '"metrics" a pattern for what it prints.',
+        )
+    for doubt in sorted(filter(None, {row.facts.test_score_doubt for row in succeeded})):
+        yield Note(
+            "doubtful-test-score",
+            f"the test_ metrics are those of the last evaluate, which {doubt}. "
+            "End the script with the evaluate that counts.",
+        )
+    if remark := remark_on_scores(succeeded):
+        yield Note("last-model-score", remark)
+    yield from _averaged_by_a_guess(job, succeeded)
+    yield from _not_averaged(succeeded)
+    yield from _identical_repeats(succeeded)
+    yield from _values_without_effect(job, succeeded)
+    yield from _leaks(rows)
+    yield from _recycling(job, rows)
+    if can_fork:
+        yield from _start_up(job, succeeded)
+    yield from _noted_by_trials(rows)
+
+
+def _noted_by_trials(rows: Sequence[Row]) -> Iterator[Note]:
+    ended = [row.execution.outcomes for row in rows if row.execution and row.execution.outcomes]
+    # Notes are counted by what they print, since those of earlier formats have no code.
+    by_trial = [{str(note): note for o in outcomes for note in o.notes} for outcomes in ended]
+    notes = {text: note for found in by_trial for text, note in found.items()}
+    for text, note in list(notes.items())[:5]:
+        count = sum(text in found for found in by_trial)
+        share = f" ({count:,} of {len(ended):,} trials)" if count < len(ended) else ""
+        yield replace(note, text=note.text + share)
+
+
+def _best_taken(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
+    for need in (need for need in job.needs if need.take == "best"):
+        # All trials that take the same share one tuple of inputs, which may be long.
+        given = {id(row.trial.inputs): row.trial.inputs for row in rows}.values()
+        taken = {one.trial_id: None for each in given for one in each if one.place == need.place}
+        if need.per and len(taken) > 1:
+            yield Note(
+                "best-taken",
+                f"it takes the best of {need.job} for each {' and '.join(need.per)}.",
+                "info",
+            )
+        else:
+            yield from (
+                Note("best-taken", f"it takes {trial_id}, the best of {need.job}.", "info")
+                for trial_id in taken
+            )
+
+
+def _averaged_by_a_guess(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
+    averaged = (row.score for row in rows if row.score.rule == ScoreRule.MEAN)
+    names = sorted({name for score in averaged for name in doubtful_loops(score.models)})
+    if names and job.score == "auto":
+        yield Note(
+            "guessed-mean",
+            f"the score is the mean over the loop on {', '.join(names[:5])}, whose models look "
+            'alike. If it compares settings, see models.parquet, and set "score" to "best".',
+        )
+
+
+def _not_averaged(rows: Sequence[Row]) -> Iterator[Note]:
+    averaged = (row.training for row in rows if row.training and row.score.rule == ScoreRule.MEAN)
+    if names := sorted({name for training in averaged for name in training["overwritten"]}):
+        yield Note(
+            "not-averaged",
+            f"the score of {', '.join(names[:5])} is the last of several values, not their mean, "
+            "since they could not be matched to the models. To average them, log each with fold=.",
+        )
+
+
+def _are_identical(rows: Sequence[Row], key: Callable[[Trial], object]) -> list[bool]:
+    """Returns, for each group of scored trials with one key, whether all have the same metrics."""
+    groups = grouped((row for row in rows if row.metrics), lambda row: canonical(key(row.trial)))
+    return [
+        len({canonical(r.metrics) for r in group}) == 1 for group in groups.values() if group[1:]
+    ]
+
+
+def _identical_repeats(rows: Sequence[Row]) -> Iterator[Note]:
+    if same := sum(_are_identical(rows, lambda trial: trial.values)):
+        yield Note(
+            "identical-repeats",
+            f"the repeats of {counted(same, 'setting')} came out identical, so they show no "
+            "spread. If the script fixes its own seed, remove that or name it SEED at the top.",
+        )
+
+
+def _values_without_effect(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
+    """Notes values that changed no metric. `plan` reads only the source, so it can miss these."""
+    for name in dict.fromkeys([*job.grid, *(name for case in job.cases for name in case)]):
+        compared = _are_identical(rows, lambda t: [t.values | {name: None}, t.seed])  # noqa: B023
+        if compared and all(compared):
+            yield Note(
+                "no-effect",
+                f"every value of {name} gave exactly the same final metrics. If it should matter, "
+                "see whether the script uses it.",
+            )
+
+
+def _leaks(rows: Sequence[Row]) -> Iterator[Note]:
+    measured = [(row.leak, row.execution) for row in rows if row.leak and row.execution]
+    if leaking := [(leak.mib_per_step, leak, e) for leak, e in measured if leak.mib_per_step]:
+        rate, leak, execution = max(leaking, key=lambda found: found[0])
+        limit = execution.attempts[-1].request.memory_limit
+        steps = leak.steps + max(0, round((limit / MIB - leak.last_mib) / rate))
+        yield Note(
+            "memory-leak",
+            f"memory leaks in {counted(len(leaking), 'trial')}, by up to {rate:.1f} MiB each "
+            f"{leak.unit}: one process would hit the {format_size(limit)} limit after about "
+            f"{counted(steps, leak.unit)}. `tfjobs diagnose` names the line.",
+        )
+    if slowing := [leak for leak, _ in measured if leak.slowdown]:
+        worst = max(slowing, key=lambda leak: leak.slowdown or 0)
+        yield Note(
+            "slowdown",
+            f"{worst.unit}s slow down: the last take {worst.slowdown:.1f} times the first.",
+        )
+
+
+def _first_few(reasons: Iterable[str | None]) -> list[str]:
+    """A reason may name a path, and so differ for every trial."""
+    return list(dict.fromkeys(filter(None, reasons)))[:3]
+
+
+def _recycling(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
+    asked_for = "recycle" in job.remedies or bool(job.recycle and job.recycle.model_fields_set)
+    leaks = any(row.leak and row.leak.mib_per_step for row in rows)
+    matters = asked_for or leaks or job.checkpoints.model_fields_set
+    stops = (row.facts.cannot_checkpoint or "" for row in rows)
+    for reason in _first_few(why for why in stops if matters or "max_disk" in why):
+        yield Note("checkpoints-stopped", f"checkpoints and recycling stopped, because {reason}.")
+    for reason in _first_few(row.facts.recycle_declined for row in rows):
+        yield Note(
+            "recycle-declined", f"a recycle was due but could not be made, because {reason}."
+        )
+    executions = [
+        row.execution for row in rows if row.execution and row.status == TrialStatus.SUCCEEDED
+    ]
+    outcomes = [outcome for execution in executions for outcome in execution.outcomes]
+    mismatches = {
+        (o.facts.resumed_a_loop, f"it failed with {o.error}" if o.cause == Cause.ERROR else o.error)
+        for o in outcomes
+        if o.cause == Cause.REPLAY_MISMATCH or (o.cause == Cause.ERROR and o.facts.replaying)
+    }
+    for in_a_loop, what in list(mismatches)[:3]:
+        without = "recycling its loops" if in_a_loop else "recycling"
+        yield Note(
+            "started-over",
+            f"a trial was started over without {without}, because after the restart {what}.",
+        )
+    if inexact := sum(not e.outcomes[-1].facts.resumed_exactly for e in executions):
+        yield Note(
+            "inexact-resume",
+            f"{counted(inexact, 'trial')} went on from a checkpoint with other random draws or "
+            "times than an undisturbed run would have had; see the column resumed_exactly.",
+        )
+
+
+def _start_up(job: Job, rows: Sequence[Row]) -> Iterator[Note]:
+    """Suggests fork isolation where importing TensorFlow took much of the trials' time."""
+    if job.isolation == "fork" or len(rows) < _MANY_TRIALS:
+        return
+    importing = sum(row.facts.startup_s or 0 for row in rows)
+    total = sum(o.duration_s for row in rows if row.execution for o in row.execution.outcomes)
+    if importing > 0.4 * total:
+        yield Note(
+            "slow-import",
+            f"{importing / total:.0%} of the trials' time went on importing TensorFlow. "
+            f'"isolation": "fork" would save about {format_duration(importing)} of their '
+            f"{format_duration(total)}.",
+            "info",
+        )

@@ -1,0 +1,112 @@
+"""A trial with the execution that counts for it, which is what a row of the results shows."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+from tfjobs_worker.protocol import storable
+
+from ..core.groups import grouped
+from ..records.base_run import current_run
+from ..records.outcome import Outcome
+from ..records.states import TrialStatus
+from ..records.trial import Trial
+from ..scoring.facts import Facts
+from ..scoring.leaks import Leak
+from ..scoring.scores import Metrics, Score, Training, score
+from ..store.executions import Execution, every_execution
+
+
+@dataclass(frozen=True)
+class Row:
+    """A trial with the execution that counts for it, if it has one."""
+
+    trial: Trial
+    execution: Execution | None
+
+    @property
+    def status(self) -> TrialStatus:
+        if self.trial.blocked:
+            return TrialStatus.BLOCKED
+        status = self.execution.status if self.execution else TrialStatus.PENDING
+        return TrialStatus.PENDING if status == TrialStatus.RUNNING and self.is_queued else status
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the trial has an attempt that is running or queued."""
+        return self.execution is not None and self.execution.is_open
+
+    @property
+    def is_queued(self) -> bool:
+        attempt = self.execution.open_attempt if self.execution else None
+        return attempt is not None and self.is_open and attempt.is_queued
+
+    @property
+    def _reported_outcome(self) -> Outcome | None:
+        attempt = self.execution.reported_attempt if self.execution else None
+        return attempt.outcome if attempt else None
+
+    @property
+    def training(self) -> Training | None:
+        return self._reported_outcome.training if self._reported_outcome else None
+
+    @cached_property
+    def score(self) -> Score:
+        """The trial's metrics under its job's rule. They are worked out once, on first use."""
+        stored = self._reported_outcome.metrics if self._reported_outcome else {}
+        last = {name: storable(value) for name, value in stored.items()}
+        return score(last, self.training, self.trial.score, self.trial.objective)
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.status == TrialStatus.SUCCEEDED
+
+    @property
+    def reached(self) -> Metrics:
+        """What the trial has recorded, whether or not it ran to its end."""
+        return self.score.metrics
+
+    @property
+    def metrics(self) -> Metrics:
+        """The trial's scores. Only one that succeeded has any."""
+        return self.reached if self.has_succeeded else {}
+
+    @property
+    def partial(self) -> Metrics:
+        """What a trial that has not succeeded had reached."""
+        return {} if self.has_succeeded else self.reached
+
+    @property
+    def leak(self) -> Leak | None:
+        """The memory trend of the attempt that ran for the most steps."""
+        leaks = [o.leak for o in self.execution.outcomes if o.leak] if self.execution else []
+        return max(leaks, key=lambda leak: leak.steps, default=None)
+
+    @property
+    def facts(self) -> Facts:
+        """Each fact as the latest attempt that reported it gave it."""
+        reported = [outcome.facts for outcome in self.execution.outcomes] if self.execution else []
+        return reduce(Facts.updated, reported) if reported else Facts()
+
+
+# Gives the rows and every trial's runs. That is slow, so it is called only if the cache misses.
+ReadRows = Callable[[], tuple[Sequence[Row], Mapping[str, list[Execution]]]]
+
+
+def current_rows(trials: Sequence[Trial], executions: Mapping[str, list[Execution]]) -> list[Row]:
+    """Returns a row for each trial, with its current execution."""
+    return [Row(trial, current_run(trial, executions.get(trial.id, ()))) for trial in trials]
+
+
+def past_rows(current: Sequence[Row], executions: Mapping[str, list[Execution]]) -> list[Row]:
+    """Returns a row for every execution, oldest first, each scored by its job's present rule."""
+    rules = {row.trial.job: row.trial.score for row in current}
+    rules |= {row.execution.trial.job: row.trial.score for row in current if row.execution}
+    return [
+        Row(replace(e.trial, score=rules.get(e.trial.job, e.trial.score)), e)
+        for e in sorted(every_execution(executions), key=lambda execution: execution.start_order)
+    ]
+
+
+def by_job(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    return grouped(rows, lambda row: row.trial.job)

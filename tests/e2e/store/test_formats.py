@@ -1,0 +1,60 @@
+"""A results folder of each released format opens whole, and its trials still count as done."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+import tfjobs
+from support import ROOT, Project
+from tfjobs.store.folder import FORMAT
+
+pytestmark = pytest.mark.quick
+
+FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("results-format-*"))
+TABLES = ("trials", "metrics", "memory", "history", "models")
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
+def project(request, tmp_path):
+    project = Project(shutil.copytree(request.param, tmp_path / "study"))
+    project.results = project.root / "results"
+    return project
+
+
+def test_the_dataset_is_rebuilt_with_every_value_it_had(project):
+    before = tfjobs.Results(project.results)
+    written = {
+        name: getattr(before, name)
+        for name in TABLES
+        if (project.results / f"{name}.parquet").exists()
+    }
+    assert list(written["history"].status).count("failed") == 2
+    project.run("collect", project.results)
+
+    results = tfjobs.load(project.results)
+    for name, table in written.items():
+        pd.testing.assert_frame_equal(getattr(results, name)[table.columns], table)
+    assert (project.results / results.trials.files_path[0] / "model.txt").read_text() == "[8, 4]\n"
+
+
+def test_only_its_failed_trial_runs_again(project):
+    before = project.table().set_index("trial_id")
+    project.launch("--out", project.results, expect=1)
+
+    after = project.table().set_index("trial_id")
+    assert list(after.status) == list(before.status)
+    assert list(after.started_at > before.started_at) == list(before.status == "failed")
+    assert json.loads((project.results / "tfjobs.json").read_text())["format"] == FORMAT
+
+
+def test_every_format_has_a_folder():
+    stamps = (json.loads((path / "results/tfjobs.json").read_text()) for path in FIXTURES)
+    assert [stamp["format"] for stamp in stamps] == list(range(1, FORMAT + 1))
+
+
+def test_a_newer_format_is_refused(project):
+    (project.results / "tfjobs.json").write_text('{"format": 999}')
+    with pytest.raises(tfjobs.UsageError, match="newer tfjobs"):
+        tfjobs.load(project.results)
