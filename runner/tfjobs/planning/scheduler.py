@@ -1,7 +1,7 @@
 """The scheduler: it takes events, and returns the actions that a launch should carry out.
 
-The same plan and the same events always give the same actions. tests/unit/planning/test_scheduler.py relies
-on that to simulate thousands of launches.
+The same plan and the same events always give the same actions. The tests rely on that
+to simulate thousands of launches.
 """
 
 import sys

@@ -10,10 +10,11 @@ from tfjobs.executors.kubernetes.outbound import Outbound
 from tfjobs.executors.kubernetes.volumes import Claims
 from tfjobs.launching.starting.linked_inputs import LinkedInputs
 from tfjobs.store.folder import ResultsFolder
-from tfjobs_worker.courier.receiving import Received, stamp
+from tfjobs_worker.courier.receiving import Received
 from tfjobs_worker.courier.sending import Sender
 from tfjobs_worker.courier.shared_folder import SharedFolder
 from tfjobs_worker.protocol import AttemptFiles, write_record
+from tfjobs_worker.protocol.stamps import placed_stamp
 from tfjobs_worker.protocol.transport.archives import names_within
 from tfjobs_worker.protocol.transport.bucket import Bucket
 from tfjobs_worker.protocol.transport.shipments import GO_ON, Keys
@@ -39,7 +40,7 @@ def test_the_links_that_a_trial_makes_work_in_the_results(tmp_path, bucket, monk
         write(path, path.name)
     (files / "data").symlink_to(tmp_path / "photos")
     write(run / "attempt-1" / "log.txt")
-    placed = {name: stamp(files / name) for name in names_within(files)}
+    placed = {name: placed_stamp(files / name) for name in names_within(files)}
     write_record(shared.received, Received(str(run / "attempt-1"), placed, {}))
 
     write(files / "val" / "own", "own")
