@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from ..protocol.ignored import ALWAYS_HIDDEN
-from .project_paths import as_folder
+from ..system.installed import as_folder
 
 _SOFTWARE = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "etc")
 _SYSTEM = (

@@ -8,14 +8,11 @@ from collections.abc import Callable, Collection, Iterable
 
 from ..protocol import Reads
 from ..system.announcing import Use
+from ..system.installed import as_folder
 
 _MOST_LINKS = 40  # The kernel gives up there too.
 _MOST_REMEMBERED = 20_000
 _MOST_PATHS = 50_000
-
-
-def as_folder(path: str) -> str:
-    return os.path.join(os.path.realpath(path), "")
 
 
 class ProjectPaths:

@@ -25,13 +25,14 @@ from ..protocol.cells import NOTEBOOK_SUFFIX
 from ..protocol.ignored import WRITERS_FOLDER, remove_loans
 from ..protocol.secrets import Secrets, with_texts_changed
 from ..system import seccomp
+from ..system.installed import as_folder
 from ..system.seccomp import SyscallAnswer
 from .accesses import Access, Action
 from .externals import ExternalsLog, TimesLog
 from .lending import Lender
 from .linked_folders import LinkedFolders
 from .outside import Outside, is_clutter
-from .project_paths import ProjectPaths, as_folder
+from .project_paths import ProjectPaths
 from .refusal import Refusal
 from .writers import Writers
 

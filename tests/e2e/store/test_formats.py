@@ -1,6 +1,7 @@
 """A results folder of each released format opens whole, and its trials still count as done."""
 
 import json
+import os
 import shutil
 
 import pandas as pd
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.quick
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("results-format-*"))
 TABLES = ("trials", "metrics", "memory", "history", "models")
+RECORDED_MTIME = 1_700_000_000  # Git does not keep the time that the data had.
 
 
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
@@ -58,3 +60,20 @@ def test_a_newer_format_is_refused(project):
     (project.results / "tfjobs.json").write_text('{"format": 999}')
     with pytest.raises(tfjobs.UsageError, match="newer tfjobs"):
         tfjobs.load(project.results)
+
+
+def test_data_that_format_2_knew_by_its_times_is_from_then_on_known_by_content(tmp_path):
+    project = Project(shutil.copytree(ROOT / "tests/fixtures/data-in-format-2", tmp_path / "study"))
+    project.results = project.root / "results"
+    rows, first_start = project.root / "rows/a.csv", project.table().started_at[0]
+
+    def launched_with(text, mtime):
+        rows.write_text(text)
+        os.utime(rows, (mtime, mtime))
+        project.launch("--out", project.results)
+        row = project.table().iloc[0]
+        return row.metric_score, row.started_at == first_start
+
+    assert launched_with("1\n", RECORDED_MTIME) == (1, True)
+    assert launched_with("1\n", RECORDED_MTIME + 60) == (1, True)
+    assert launched_with("2\n", RECORDED_MTIME) == (2, False)
