@@ -93,7 +93,10 @@ def read_document(path: Path) -> Document:
         with path.open("rb") as file:
             return parse(path, file.read(LARGEST + 1))
     except FileNotFoundError:
-        raise UsageError(f"{path} does not exist. `tfjobs init` writes a manifest.") from None
+        hint = "`tfjobs init` writes a manifest."
+        if folder := min(path.parent.glob("tfjobs-results/*/"), default=None):
+            hint += f" To read earlier results, name their folder, such as {folder}."
+        raise UsageError(f"{path} does not exist. {hint}") from None
     except IsADirectoryError:
         raise UsageError(f"{path} is a folder. Name the manifest in it.") from None
     except OSError as error:

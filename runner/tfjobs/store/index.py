@@ -101,7 +101,7 @@ def _from_folders(results: ResultsFolder, update_index: bool) -> StoredRuns:
             if changed_at < began and _count_settled(executions) == attempts:
                 kept.append(stamp + _encoded(executions).encode())
     hits = len(set(kept).intersection(lines))
-    _log.debug("cache of the trials' runs: %d hits, %d misses", hits, len(found) - hits)
+    _log.debug("cache of the trials' runs: %d found, %d read from disk", hits, len(found) - hits)
     if update_index and kept != lines:
         index.write(b"\n".join(kept))
     stamps = sha256(b"".join(line[:_STAMP_LENGTH] for line in kept))

@@ -150,10 +150,22 @@ class Router:
                 found = self._top_level(SEED)
                 if isinstance(found, ConstantSetting) and not found.overrides:
                     routes.settings[SEED] = [found]
+                    self._note_a_replaced_seed(found, found.default)
+                elif isinstance(found, FlagSetting):
+                    self._note_a_replaced_seed(found, getattr(found.flag.default, "value", None))
         self._refuse_two_names_for_one_setting()
         if self._is_readable and not self._job.function and not self._job.args:
             self._check_the_command_line()
         return routes
+
+    def _note_a_replaced_seed(self, setting: Setting, written: object) -> None:
+        if isinstance(written, int) and written != self._job.seed:
+            text = (
+                f"{setting.name} at {setting.places[0]} gets each trial's seed in place of "
+                f'{written}. For plain Python\'s numbers, give the job "seed": {written} '
+                f"(`run --set seed={written}`)."
+            )
+            self._routes.warnings.append(Note("seed-replaced", text, "info"))
 
     def _config_over_a_limit(self) -> str | None:
         with suppress(BadConfig):  # Any other fault matters only to a value that is not found.

@@ -185,3 +185,25 @@ def test_a_key_that_cannot_be_set_is_refused(project):
         "search.samples=3": "--save writes a manifest",
     }.items():
         assert message in run(project, "train.py", "--set", word, expect=2).stderr
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "SEED = 42",
+        "import argparse\nparser = argparse.ArgumentParser()\n"
+        "parser.add_argument('--seed', type=int, default=42)\nSEED = parser.parse_args().seed",
+    ],
+    ids=["constant", "flag"],
+)
+def test_a_written_seed_is_not_replaced_in_silence(project, definition):
+    project.write("train.py", f"from tfjobs_worker import log\n{definition}\nlog(score=SEED)\n")
+    first = project.run("run", "train.py", "--executor=process")
+    assert "in place of 42" in first.stdout + first.stderr
+    assert "such as tfjobs-results/train" in project.run("table", expect=2).stderr
+
+    kept = project.run("run", "train.py", "--executor=process", "--set", "seed=42", "--fresh")
+    assert "in place of 42" not in kept.stdout + kept.stderr
+    trials = tfjobs.load(project.root / "tfjobs-results/train").trials
+    assert (list(trials.seed), list(trials.metric_score)) == ([42], [42])
