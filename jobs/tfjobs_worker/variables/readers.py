@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import opcode
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -46,6 +47,13 @@ def users_frame_behind(frame: FrameType) -> FrameType | None:
     return _past_settings_readers(frame) if reads_a_setting else None
 
 
+def users_frame_behind_a_shell(frame: FrameType) -> FrameType | None:
+    """Returns the frame for which this one starts a shell, if that is the user's."""
+    while frame.f_back and _module_of(frame) == "subprocess":
+        frame = frame.f_back
+    return users_frame_behind(frame)
+
+
 def looked_up_in_a_copy(frame: FrameType) -> Iterator[tuple[FrameType, str, bool]]:
     """Yields what the user's code will look for among all the variables that this frame lists.
 
@@ -59,6 +67,13 @@ def looked_up_in_a_copy(frame: FrameType) -> Iterator[tuple[FrameType, str, bool
         users := _past_settings_readers(frame)
     ):
         yield from ((users, *field) for field in _fields_of_the_settings(frame))
+
+
+def expanded_by_a_shell(command: str) -> list[str]:
+    """Returns the variables that a shell command reads and does not set itself."""
+    unquoted = re.sub(r"""\\.|'[^']*'|("(?:\\.|[^"])*")""", lambda found: found[1] or "", command)
+    own = re.findall(r"(?<![\w{-])(\w+)(?:=| in )", unquoted)
+    return [name for name in re.findall(r"\$\{?([A-Za-z_]\w*)", unquoted) if name not in own]
 
 
 def only_removes(frame: FrameType) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -74,6 +75,23 @@ class _EnvironWatcher:
                     self._found_unset(name, frame, ignore_case=ignore_case)
             keys: Iterator[Any] = iterate.original(environ)
             return keys
+
+        @patch(os, "system")
+        def system(command: Any) -> Any:
+            self._given_to_a_shell(command, sys._getframe(1))
+            return system.original(command)
+
+        @patch(subprocess.Popen, "__init__")
+        def start(process: Any, args: Any, *more: Any, **options: Any) -> None:
+            if options.get("shell") and options.get("env") is None:
+                self._given_to_a_shell(args, sys._getframe(1))
+            start.original(process, args, *more, **options)
+
+    def _given_to_a_shell(self, command: object, caller: FrameType) -> None:
+        if isinstance(command, str) and (frame := readers.users_frame_behind_a_shell(caller)):
+            for name in readers.expanded_by_a_shell(command):
+                if name not in _iterate(os.environ):
+                    self._found_unset(name, frame)
 
     def _missed(self, name: str, caller: FrameType) -> None:
         if name not in self._settled and (frame := readers.users_frame_behind(caller)):

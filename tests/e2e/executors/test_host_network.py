@@ -78,3 +78,9 @@ def test_clusters_refuse_the_key(project):
     nodes = SimpleNamespace(_all_nodes=[], _settings=manifest.slurm)
     for [(place, problem)] in (Cluster.refusals(nodes, job), in_the_manifest(job, manifest, None)):
         assert place == ("network",) and "cannot reach this machine's loopback" in problem
+
+
+def test_a_container_that_misses_a_server_on_loopback_is_told_the_key(tmp_path, engine, port):
+    project = Project(tmp_path / "project", "docker")
+    project.job(SCRIPT.format(port=port))
+    assert 'needs "network": "host"' in project.launch(expect=1).output

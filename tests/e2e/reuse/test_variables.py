@@ -180,3 +180,21 @@ def test_a_traced_function_reads_for_the_user_and_tensorflow_for_itself(project)
 def test_a_default_in_a_copy_of_the_environment_does_not_hide_a_read(tmp_path, line, expected):
     (tmp_path / "train.py").write_text(line)
     assert names_looked_up(str(tmp_path / "train.py"), 1) == expected
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("call", "status"),
+    [
+        ("subprocess.check_output('echo ${SCALE:-1}', shell=True)", 1),
+        ("""os.system('''echo "it's $SCALE, isn't it"''')""", 1),
+        ("os.popen('echo $SCALE').read()", 1),
+        ("""os.system("echo '$SCALE'")""", 0),
+        ("os.system('SCALE=2; echo $SCALE')", 0),
+        ("subprocess.run(['echo', '$SCALE'])", 0),
+    ],
+)
+def test_a_read_in_a_shell_command_is_refused(project, call, status):
+    project.job(f"import os, subprocess\n{call}")
+    said = project.launch(env=here(SCALE="7"), expect=status).output
+    assert ("train.py:2 reads SCALE" in said) == bool(status)

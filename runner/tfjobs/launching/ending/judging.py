@@ -82,6 +82,8 @@ def outcome_of(request: Request, records: AttemptFiles, termination: Termination
     if seen and may_be_misled and (missed := why_misled(request, seen)):
         told = f"{error.rstrip('.')}. {missed[0].upper()}{missed[1:]}" if error else missed
         status, cause, error = _failed(Cause.ERROR, told)
+    if seen and error and _missed_the_hosts_loopback(request, seen.servers, error):
+        error = f'{error.rstrip(".")}. To reach your localhost, the job needs "network": "host".'
     facts = journal.facts.updated(Facts(steps=sum(sample.is_step for sample in samples)))
     if cause in (Cause.OUT_OF_MEMORY, Cause.GPU_OUT_OF_MEMORY, Cause.TIMEOUT):
         evidence = AttemptRecords(request, facts, samples, read_sightings(records.sightings))
@@ -188,3 +190,8 @@ def _signal_number(code: int | None, *, through_a_shell: bool) -> int | None:
     if code is not None and code < 0:
         return -code
     return code - 128 if code is not None and through_a_shell and code > 128 else None
+
+
+def _missed_the_hosts_loopback(request: Request, servers: list[str], error: str) -> bool:
+    is_loopback = any(server.startswith(("127.", "[::1]")) for server in servers)
+    return is_loopback and request.is_isolated and bool(request.originals) and "refused" in error
