@@ -41,15 +41,21 @@ def test_docker_kill_is_reported_as_killed(on_docker):
     assert (launcher.returncode, on_docker.trial().cause) == (1, "killed")
 
 
+def restart_the_engine(how):
+    for command in (how, "start"):
+        subprocess.run([ROOT / "scripts" / "test-engine", command], check=True, capture_output=True)
+
+
 @pytest.mark.parametrize("how", ["stop", "kill"])
 def test_a_launch_rides_out_an_engine_restart(on_docker, needs, how):
     needs(os.environ.get("TFJOBS_TEST_ENGINE_DIR"), "the engine of scripts/test-engine")
+    # Docker 20 tidies up after every earlier container as it starts, which can outlast a launcher.
+    restart_the_engine("stop")
     on_docker.gated(2)
     (on_docker.gate / "open-0").touch()
     launcher = on_docker.start("--parallel", "1")
     wait_until(lambda: len(on_docker.starts()) == 2)
-    for command in (how, "start"):
-        subprocess.run([ROOT / "scripts" / "test-engine", command], check=True, capture_output=True)
+    restart_the_engine(how)
     wait_until(lambda: on_docker.starts()[1] == 2 or launcher.poll() is not None)
     (on_docker.gate / "open").touch()
 

@@ -79,9 +79,10 @@ def test_only_its_own_code_reruns_a_notebook_and_outputs_are_not_copied(project)
     assert project.plan() == ["done", "done"]
     write(project, source, "more = 1")
     assert project.plan() == ["done", "train.ipynb changed"]
-    source = "import os\nassert sum(map(os.path.getsize, os.listdir())) < 10_000"
+    source = "import os\nassert sum(os.stat(name).st_blocks for name in os.listdir()) < 1000"
     write(project, code(source, outputs=[printed("x" * 50_000_000)]))
     project.launch()
+    assert max(path.stat().st_size for path in project.results.rglob("*")) < 10_000_000
 
 
 def test_plan_runs_none_of_a_notebook(project):
