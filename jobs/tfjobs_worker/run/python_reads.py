@@ -34,7 +34,8 @@ _READ_SOURCE_FOR_OTHERS = ("linecache", "inspect")
 
 
 def install(request: Request) -> None:
-    installed = installed_folders(request.work_dir, request.project_root)
+    with unrecorded():
+        installed = installed_folders(request.work_dir, request.project_root)
 
     def is_watched(path: object) -> bool:
         """The supervisor decides what a path is. Only installed software is not worth its time."""

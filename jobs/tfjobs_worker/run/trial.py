@@ -25,6 +25,7 @@ from ..recording.recorder import Recorder
 from ..resume.framework import Framework
 from ..resume.session import Session
 from ..system import secrets
+from ..system.announcing import unrecorded
 from ..system.memory import Gauges, loaded_allocator
 from ..system.shutdown import finish_user_code, leave
 from ..variables import watching
@@ -156,7 +157,8 @@ def set_up(
 def _install(
     files: AttemptFiles, request: Request, recorder: Recorder
 ) -> tuple[Session, Values, Arrivals]:
-    user_code.install(request)
+    with unrecorded():  # It looks for the user's own folder, which a pod does not have.
+        user_code.install(request)
     patching.report_to(lambda text: recorder.note("patch-failed", text))
     values, arrivals = Values(request), Arrivals(request, recorder)
     session = Session.current = Session(request, recorder, _load_framework)
