@@ -68,7 +68,7 @@ def main() -> None:
     for name, options in (("first", []), ("second", []), ("--fresh", ["--fresh"])):
         seconds, gib = read_by_the_launcher(large, "--executor", "process", *options)
         print(f"as data, the {name} launch: {seconds:.1f} s, {gib:.2f} GiB read")
-    (large.parent / "train.py").write_text(READS_ALL)
+    (large.parent / "train.py").write_text(f"N = 0\n{READS_ALL}")
     seconds, _ = read_by_the_launcher(
         large, "--executor", "process", "--out", f"{large.parent}-out"
     )
