@@ -65,7 +65,7 @@ def change_note(paths: Iterable[str], invalidated: int, *, continues: bool) -> s
 
 
 def _invalidated_text(trials: int) -> str:
-    text = f" {counted(trials, 'trial')} may have read either version, and will count for neither."
+    text = f" {counted(trials, 'trial')} ran while it changed, and cannot be kept."
     return text if trials else ""
 
 

@@ -103,7 +103,7 @@ def test_a_change_that_no_launcher_saw_is_found_even_if_it_was_undone(project):
     wait_until(lambda: not project.processes())
     version.write_text("1")
     os.utime(version, ns=(first.st_atime_ns, first.st_mtime_ns))
-    assert "1 trial may have read either version" in project.launch().output
+    assert "1 trial ran while it changed" in project.launch().output
     assert project.starts() == {0: 2}
 
 
