@@ -81,7 +81,7 @@ def test_data_that_changes_during_a_launch_keeps_its_rows_apart(project):
     (project.gate / "open").touch()
     output = launcher.communicate()[0]
     assert launcher.returncode == 0, output
-    assert "note: train: data d changed during the launch. 1 trial may have read either" in output
+    assert "note: train: data d changed during the launch. 1 trial ran while it changed" in output
     assert list(project.table().metric_read) == [2, 2, 2]
     assert list(project.table("history").metric_read) == [1, 1, 2, 2, 2]
     assert project.plan() == ["done"] * 3
