@@ -18,7 +18,7 @@ from ..reporting.history.checks import Checker
 from ..reporting.history.renames import Renames
 from ..reporting.text import values_text
 from ..store import products
-from ..store.executions import Execution
+from ..store.executions import Execution, execution_of
 from ..store.folder import ResultsFolder
 from ..tables.rows import Row, current_rows
 
@@ -49,7 +49,7 @@ class StoredUpstreamResults:
         self._records: dict[tuple[str, int], products.FilesRecord | None] = {}
 
     def product_of(self, job: Job, run: Run) -> Product | None:
-        execution = self._execution(run)
+        execution = execution_of(run, self._executions)
         folder = str(execution.work_dir.relative_to(self._results.trials))
         if not execution.attempts[-1].files.outcome.exists():
             return Product(folder, "")  # `plan` sees this, before a launch has fetched the files.
@@ -77,7 +77,7 @@ class StoredUpstreamResults:
                 if any(map(place.is_relative_to, written)) and not place.exists():
                     return f"{path} is missing"
         is_taken = any(need.job == job.name for other in dependents for need in other.needs)
-        is_settled = self._execution(run).attempts[-1].files.outcome.exists()
+        is_settled = execution_of(run, self._executions).attempts[-1].files.outcome.exists()
         if is_taken and is_settled and not self._is_intact(run):
             return "its files were changed or removed"
         return None
@@ -113,12 +113,9 @@ class StoredUpstreamResults:
         results = self._checker.of_the_best if on_best else self._checker.of_each_setting
         return _failure(results(job, rows))
 
-    def _execution(self, run: Run) -> Execution:
-        return next(e for e in reversed(self._executions[run.trial.id]) if e.number == run.number)
-
     def _is_intact(self, run: Run) -> bool:
         """Returns whether its files are as when first taken. It looks once in a launch."""
-        key, execution = (run.trial.id, run.number), self._execution(run)
+        key, execution = (run.trial.id, run.number), execution_of(run, self._executions)
         if key not in self._records:
             stored = products.load_record(execution.folder)
             if stored is None:

@@ -16,7 +16,7 @@ from ..core.units import counted
 from ..manifest import Job
 from ..records.base_run import BaseRun
 from ..records.trial import Trial
-from ..store.executions import Execution
+from ..store.executions import Execution, execution_of
 from ..store.folder import ResultsFolder
 from ..store.objects import Kind
 from ..store.provenance import write_provenance
@@ -63,7 +63,7 @@ class RunJudge:
         self._kept: dict[Path, Changes] = {}  # By run: what `keep` has passed over.
 
     def changes(self, run: BaseRun[Any], version: JobVersion) -> Changes:
-        execution = self._execution(run)
+        execution = execution_of(run, self._executions)
         found = self._in_the_project(execution, version)
         if found or execution.folder in self._kept:
             return found
@@ -124,7 +124,7 @@ class RunJudge:
     def keep(
         self, run: BaseRun[Any], version: JobVersion, instead_of: Sequence[BaseRun[Any]]
     ) -> None:
-        execution, now = self._execution(run), self._baseline_id(version)
+        execution, now = execution_of(run, self._executions), self._baseline_id(version)
         if not self._edits.differ_in_code_and_data_alone(
             execution.trial.provenance_id, version.provenance_id
         ):
@@ -144,7 +144,7 @@ class RunJudge:
         )
         notes = replace(notes, acceptances=[*notes.acceptances, acceptance])
         self._new_notes[execution.folder] = execution, notes
-        for other in map(self._execution, instead_of):
+        for other in (execution_of(each, self._executions) for each in instead_of):
             self._new_notes[other.folder] = other, replace(self._notes(other), is_set_aside=True)
 
     def store(self) -> None:
@@ -180,9 +180,6 @@ class RunJudge:
                 "info",
             )
         ]
-
-    def _execution(self, run: BaseRun[Any]) -> Execution:
-        return next(e for e in reversed(self._executions[run.trial.id]) if e.number == run.number)
 
     def _notes(self, execution: Execution) -> RunNotes:
         changed = self._new_notes.get(execution.folder)

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from tfjobs_worker.protocol import AttemptFiles, Reads, Request, read_record
 
@@ -208,6 +209,11 @@ def _was_settled(files: AttemptFiles) -> bool:
 
 def every_execution(executions: Mapping[str, list[Execution]]) -> list[Execution]:
     return [execution for of_a_trial in executions.values() for execution in of_a_trial]
+
+
+def execution_of(run: BaseRun[Any], executions: Mapping[str, list[Execution]]) -> Execution:
+    """Returns the stored form of a run that planning knows."""
+    return next(e for e in reversed(executions[run.trial.id]) if e.number == run.number)
 
 
 def read_plan(results: ResultsFolder) -> list[Trial]:
